@@ -1,0 +1,3 @@
+from porttui.cli import main
+
+main()

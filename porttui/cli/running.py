@@ -1,0 +1,68 @@
+"""What every command shares: -C, --json, and running its job."""
+
+import json
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from porttui.errors import CHECK_FAILED
+from porttui.worker.client import Job
+
+Result = dict[str, Any]
+
+
+def _remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
+    if value:
+        ctx.find_root().params[str(option.name)] = value
+
+
+def project_command(name: str) -> Callable[[Callable[..., None]], click.Command]:
+    """Like `click.command`, and accepts -C and --json after the command as well as before it."""
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        command = click.command(name)(function)
+        shared: dict[str, Any] = {"expose_value": False, "callback": _remember}
+        command.params += [
+            click.Option(["-C", "folder"], metavar="DIR", help="Act on the project in DIR.", **shared),
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.", **shared),
+        ]
+        return command
+
+    return decorate
+
+
+def project_folder() -> Path:
+    return Path(click.get_current_context().find_root().params["folder"]).expanduser().resolve()
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().find_root().params["as_json"])
+
+
+def user_path(path: str | None) -> str | None:
+    """A path from the command line: relative to the current folder, or to the project's if only there."""
+    if path is None:
+        return None
+    here, there = Path(path).expanduser().absolute(), project_folder() / path
+    return str(there if there.exists() and not here.exists() else here)
+
+
+def run_job(name: str, **arguments: object) -> Result:
+    from porttui.cli.printing import progress_printer
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with progress_printer() as listener:
+        return Job(name, project_folder(), arguments).run(listener)
+
+
+def finish(result: Result, show: Callable[[Result], None]) -> None:
+    """Print the result, and exit with 1 if it is a failed check."""
+    if wants_json():
+        click.echo(json.dumps(result))
+    else:
+        show(result)
+    if not result["ok"]:
+        click.get_current_context().exit(CHECK_FAILED)

@@ -1,0 +1,30 @@
+"""Errors meant for the user: a cause, a next step and an exit code."""
+
+CHECK_FAILED = 1
+BAD_INPUT = 2
+MISSING_TOOL = 3
+CANCELLED = 130
+
+
+class PorttuiError(Exception):
+    """`message` names the file and the cause; `hint` is the next step."""
+
+    def __init__(self, message: str, hint: str = "", exit_code: int = BAD_INPUT, **details: object) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.exit_code = exit_code
+        self.details = details
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+    def as_json(self) -> dict[str, object]:
+        return {"message": self.message, "hint": self.hint, "exit_code": self.exit_code, **self.details}
+
+
+def root_cause(error: BaseException, limit: int = 400) -> str:
+    """One line for the innermost cause, which exporters and compilers bury under pages of advice."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:limit]}"

@@ -1,0 +1,61 @@
+"""Atomic writes and content digests."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a sibling path to write; it replaces `path` only if the block finishes."""
+    path = path.resolve()  # Write through a symlink, not over it.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
+    try:
+        yield partial
+        if path.exists():
+            partial.chmod(path.stat().st_mode)
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomically(path, json.dumps(value))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A stored result; empty if it is missing or damaged, as results can be made again."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def digest(*parts: object) -> str:
+    """A short hash of values whose `repr` is stable."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+
+
+def folder_digest(folder: Path, *patterns: str) -> str:
+    """A hash of the names and contents of the matching files, leaving out editors' hidden ones."""
+    files = sorted({f for pattern in patterns for f in folder.rglob(pattern) if not f.name.startswith(".")})
+    return digest([(file.relative_to(folder).as_posix(), file_digest(file)) for file in files])

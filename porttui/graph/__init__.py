@@ -1,0 +1,1 @@
+"""The imported model, as every later stage sees it."""

@@ -1,0 +1,44 @@
+"""A model after import."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass
+class Model:
+    """An ONNX graph, sorted, specialised to the example inputs and with its constants folded.
+
+    Nodes and values have unique names. Every value has a dtype and, unless it depends on the data,
+    a static shape. Constants are initializers, which are read from disk only when asked for.
+    """
+
+    onnx: ir.Model
+    # "onnx", "torchscript", "pt2" or "python".
+    kind: str
+    # Changes with the model, its weights or its example inputs; not with where the project is.
+    fingerprint: str
+    # The example inputs by name, in the model's order.
+    inputs: Arrays
+    inputs_are_generated: bool
+    # What the user calls each of `graph.outputs`.
+    output_names: list[str]
+    # What the user should know about the import, such as an op that is kept on PyTorch.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def graph(self) -> ir.Graph:
+        return self.onnx.graph
+
+    @property
+    def opset(self) -> int:
+        return self.onnx.opset_imports.get("", 1)
+
+    @cached_property
+    def nodes(self) -> list[ir.Node]:
+        return list(self.graph)

@@ -1,0 +1,1 @@
+"""One module per job. Each has `run(folder, **arguments)`, which returns JSON with an `ok` field."""

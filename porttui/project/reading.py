@@ -1,0 +1,195 @@
+"""Read port.toml, and say what is wrong with one that cannot be read."""
+
+import codecs
+import re
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from porttui.errors import PorttuiError
+from porttui.project.settings import FILE_NAME, FORMAT, USES, VARIANTS, ImageSettings, OpChoice, Project
+from porttui.text import did_you_mean
+
+MAX_BYTES = 4 * 2**20
+_OP_KEYS = ("use", "kernel", "lowering", "tolerance", "variant")
+_TYPE_NAMES = {str: "text in quotes", dict: "a table", list: "a list", bool: "true or false"}
+T = TypeVar("T")
+
+
+def read_text(path: Path) -> tuple[str, str]:
+    """The text of a port.toml, and the encoding that writes it back the same way."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        hint = "Start a project with `porttui init MODEL` or `porttui init --demo`, or name one with -C DIR."
+        raise PorttuiError(f"There is no {FILE_NAME} in {path.parent}.", hint) from None
+    except OSError as error:
+        raise PorttuiError(f"{path} cannot be read: {error.strerror}.", "Check the file.") from None
+    if len(data) > MAX_BYTES:
+        raise PorttuiError(f"{path} is over the limit of {MAX_BYTES >> 20} MB.", "Pin ops by type or by glob.")
+    encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    try:
+        return data.decode(encoding), encoding
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise PorttuiError(f"{path}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
+
+
+def load_project(folder: Path) -> Project:
+    folder = folder.expanduser().resolve()
+    return parse_project(folder, read_text(folder / FILE_NAME)[0])
+
+
+def parse_project(folder: Path, text: str) -> Project:
+    try:
+        document = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = 'Mend that line. Quote names with `:`, `*` or `/`, as in [ops."my::op"], and write paths with `/`.'
+        raise PorttuiError(f"{folder / FILE_NAME} is not valid TOML: {error}.", hint) from None
+    return _Reader(folder, text).project(document)
+
+
+def split_factory(path: str) -> tuple[str, str | None]:
+    """Split `file.py:function`."""
+    found = re.fullmatch(r"(.*\.py):(\w+)", path)
+    return (found[1], found[2]) if found else (path, None)
+
+
+class _Reader:
+    def __init__(self, folder: Path, text: str) -> None:
+        self.folder = folder
+        self.lines = text.split("\n")
+
+    def fail(self, key: str, cause: str, hint: str = "", value: object = None) -> PorttuiError:
+        mention = re.compile(rf"[^#]*(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]")
+        lines = [n for n, line in enumerate(self.lines, 1) if mention.match(line)]
+        exact = [n for n in lines if str(value).lower() in self.lines[n - 1].lower()]
+        where = f", line {(exact or lines)[0]}" if lines else ""
+        hint = hint or "Mend it and try again."
+        return PorttuiError(f"{self.folder / FILE_NAME}{where}: {cause}.", hint)
+
+    def typed(self, key: str, value: object, kind: type[T]) -> T:
+        if not isinstance(value, kind):
+            raise self.fail(key, f"`{key}` must be {_TYPE_NAMES[kind]}, not {value!r}", value=value)
+        return value
+
+    def table(self, key: str, value: object, known: Iterable[str]) -> dict[str, Any]:
+        table = self.typed(key, value, dict)
+        for unknown in sorted(table.keys() - set(known)):
+            hint = f"{did_you_mean(unknown, known)}The keys here are {', '.join(known)}."
+            raise self.fail(unknown, f"unknown key `{unknown}`", hint)
+        return table
+
+    def listed(self, value: object) -> list[Any]:
+        return value if isinstance(value, list) else [value]
+
+    def number(self, key: str, value: object) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < float("inf"):
+            raise self.fail(key, f"`{key}` must be a number, not {value!r}", value=value)
+        return float(value)
+
+    def positive(self, key: str, value: object) -> float:
+        if (number := self.number(key, value)) <= 0:
+            raise self.fail(key, f"`{key}` must be above zero", value=value)
+        return number
+
+    def word(self, key: str, value: object, choices: tuple[str, ...]) -> str:
+        word = self.typed(key, value, str).strip().lower()
+        if word not in choices:
+            hint = f"{did_you_mean(word, choices)}Choose from {', '.join(choices)}."
+            raise self.fail(key, f"`{key}` cannot be {value!r}", hint, value)
+        return word
+
+    def path(self, key: str, value: object) -> Path:
+        text = self.typed(key, value, str)
+        if not text or re.search(r"[\x00-\x1f]", text):
+            hint = "In double quotes a backslash starts an escape: write the path with `/`."
+            raise self.fail(key, f"{text!r} is not a path", hint)
+        try:
+            return self.folder / Path(text.replace("\\", "/")).expanduser()
+        except RuntimeError:
+            raise self.fail(key, f"the home folder in {text!r} is not known") from None
+
+    def optional(self, table: dict[str, Any], key: str, read: Callable[[str, object], T]) -> T | None:
+        return read(key, table[key]) if key in table else None
+
+    def project(self, document: dict[str, Any]) -> Project:
+        version = document.get("format", FORMAT)
+        if type(version) is not int or version < 1:
+            raise self.fail("format", f"`format` must be a whole number such as {FORMAT}, not {version!r}")
+        if version > FORMAT:
+            raise self.fail("format", f"format {version} is newer than this porttui reads", "Upgrade porttui.")
+        self.table(FILE_NAME, document, ("format", "model", "images", "run", "ops"))
+        model = self.table("model", document.get("model", {}), ("path", "inputs", "shapes", "dynamic", "imports"))
+        run = self.table("run", document.get("run", {}), ("device", "nsys", "kernels"))
+        if "path" not in model:
+            raise self.fail("model", "no model is named", 'Add `path = "model.onnx"` under [model].')
+        path, factory = split_factory(self.typed("path", model["path"], str))
+        shapes = self.typed("shapes", model.get("shapes", {}), dict)
+        dynamic = self.typed("dynamic", model.get("dynamic", {}), dict)
+        return Project(
+            folder=self.folder,
+            model=self.path("path", path),
+            factory=factory,
+            samples=tuple(self.sample(sample) for sample in self.listed(model.get("inputs", []))),
+            shapes={name: self.typed(name, spec, str) for name, spec in shapes.items()},
+            dynamic={name: self.axes(name, axes) for name, axes in dynamic.items()},
+            imports=tuple(self.typed("imports", name, str) for name in self.listed(model.get("imports", []))),
+            images=self.images(document.get("images", {})),
+            device=self.device(run.get("device", "cpu")),
+            nsys=self.optional(run, "nsys", self.path),
+            kernels=self.path("kernels", run.get("kernels", "kernels")),
+            ops=self.choices(self.typed("ops", document.get("ops", {}), dict), ""),
+        )
+
+    def sample(self, value: object) -> Path | dict[str, Path]:
+        if isinstance(value, dict):
+            return {name: self.path(name, path) for name, path in value.items()}
+        return self.path("inputs", value)
+
+    def axes(self, name: str, value: object) -> dict[str, int]:
+        axes = self.typed(name, value, dict)
+        if not all(type(axis) is int and axis >= 0 for axis in axes.values()):
+            raise self.fail(name, "a dynamic dimension needs its axis", f"Write: {name} = {{ batch = 0 }}")
+        return axes
+
+    def images(self, value: object) -> ImageSettings:
+        table = self.table("images", value, ("resize", "scale", "mean", "std"))
+        return ImageSettings(
+            resize=self.typed("resize", table.get("resize", False), bool),
+            scale=self.positive("scale", table.get("scale", ImageSettings.scale)),
+            mean=tuple(self.number("mean", item) for item in self.listed(table.get("mean", 0))),
+            std=tuple(self.positive("std", item) for item in self.listed(table.get("std", 1))),
+        )
+
+    def device(self, value: object) -> str:
+        device = self.typed("device", value, str).strip().lower().replace("cuda", "gpu")
+        if not re.fullmatch(r"cpu|gpu(:[0-9]+)?", device):
+            raise self.fail("device", f"`device` cannot be {value!r}", "Choose from cpu, gpu, gpu:N.")
+        return device
+
+    def choices(self, tables: dict[str, Any], prefix: str) -> dict[str, OpChoice]:
+        """TOML nests an unquoted `[ops.encoder.layer]`; read it as the dotted name that was meant."""
+        choices: dict[str, OpChoice] = {}
+        for key, value in tables.items():
+            nested = {k: v for k, v in self.typed(key, value, dict).items() if isinstance(v, dict)}
+            own = self.table(key, {k: v for k, v in value.items() if k not in nested}, _OP_KEYS)
+            found = {prefix + key: self.choice(own)} if own else {}
+            for selector, choice in (found | self.choices(nested, f"{prefix}{key}.")).items():
+                if selector in choices:
+                    raise self.fail(key, f"{selector!r} has two tables", "Merge them into one.")
+                choices[selector] = choice
+        return choices
+
+    def choice(self, table: dict[str, Any]) -> OpChoice:
+        return OpChoice(
+            use=self.optional(table, "use", lambda key, value: self.word(key, value, USES)),
+            kernel=self.optional(table, "kernel", self.path),
+            lowering=self.optional(table, "lowering", self.path),
+            tolerance=self.optional(table, "tolerance", self.positive),
+            variant=self.optional(table, "variant", lambda key, value: self.word(key, value, VARIANTS)),
+        )

@@ -1,0 +1,82 @@
+"""What port.toml can say."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from porttui.files import write_atomically
+
+FILE_NAME = "port.toml"
+FORMAT = 1
+USES = ("auto", "torch", "max", "mojo")
+VARIANTS = ("tuned", "builtin")
+
+
+@dataclass(frozen=True)
+class OpChoice:
+    """One `[ops.SELECTOR]` table."""
+
+    use: str | None = None
+    kernel: Path | None = None
+    lowering: Path | None = None
+    tolerance: float | None = None
+    variant: str | None = None
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    """The `[images]` table: pixels become `(pixel * scale - mean) / std`."""
+
+    resize: bool = False
+    scale: float = 1 / 255
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    model: Path
+    # The function after the colon in `file.py:function`.
+    factory: str | None = None
+    # Each sample is one file for all inputs, or a file or folder per input name.
+    samples: tuple[Path | dict[str, Path], ...] = ()
+    # Input name to a spec such as "f32[1,3,224,224]", for files that do not fix their shapes.
+    shapes: dict[str, str] = field(default_factory=dict)
+    # Input name to {dimension name: axis}.
+    dynamic: dict[str, dict[str, int]] = field(default_factory=dict)
+    imports: tuple[str, ...] = ()
+    images: ImageSettings = ImageSettings()
+    device: str = "cpu"
+    nsys: Path | None = None
+    kernels: Path = Path("kernels")
+    ops: dict[str, OpChoice] = field(default_factory=dict)
+
+    @property
+    def file(self) -> Path:
+        return self.folder / FILE_NAME
+
+    @property
+    def name(self) -> str:
+        generic = self.model.stem in ("model", "traced", "legacy")
+        return self.model.parent.name if generic else self.model.stem
+
+    @property
+    def kernel_folder(self) -> Path:
+        """Where new kernels go, and where kernels are found without being named."""
+        return self.folder / self.kernels
+
+    @property
+    def results(self) -> Path:
+        return results_folder(self.folder)
+
+    def shown(self, path: Path) -> str:
+        """`path` as the user would type it from the project's folder."""
+        return str(path.relative_to(self.folder) if path.is_relative_to(self.folder) else path)
+
+
+def results_folder(folder: Path) -> Path:
+    """`.porttui/`, made on first use; it keeps itself out of git."""
+    results = folder / ".porttui"
+    if not (results / ".gitignore").exists():
+        write_atomically(results / ".gitignore", "*\n")
+    return results

@@ -1,0 +1,23 @@
+"""Outside text made safe for a terminal, and figures made short."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """`text` with no escape sequence or direction override left to act on the terminal."""
+    return _CONTROL.sub("\ufffd", str(text))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence naming the nearest choice, or nothing."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f"Did you mean {by_lower[nearest[0]]!r}? " if nearest else ""

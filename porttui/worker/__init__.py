@@ -1,0 +1,1 @@
+"""Jobs run in a child process, so that a kernel can crash or hang without harm."""

@@ -1,0 +1,62 @@
+"""The child: run one job, and write its events as JSON lines to the given descriptor."""
+
+import errno
+import importlib
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any
+
+from porttui import progress
+from porttui.errors import CANCELLED, CHECK_FAILED, PorttuiError, root_cause
+from porttui.toolchain import configure_environment
+from porttui.worker.processes import guard_descendants
+
+
+def _as_user_error(error: BaseException) -> PorttuiError:
+    if isinstance(error, PorttuiError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return PorttuiError("Cancelled.", exit_code=CANCELLED)
+    if isinstance(error, MemoryError):
+        return PorttuiError("This machine ran out of memory.", "Try smaller example inputs.")
+    if isinstance(error, OSError) and error.strerror:
+        hint = "Free some space; `porttui clean` empties the caches." if error.errno == errno.ENOSPC else ""
+        return PorttuiError(f"{error.filename or 'A file'}: {error.strerror}.", hint or "Check it and retry.")
+    hint = "This is a fault in porttui. PORTTUI_DEBUG=1 shows the traceback for a bug report."
+    if os.environ.get("PORTTUI_DEBUG"):
+        hint = "".join(traceback.format_exception(error))
+    return PorttuiError(f"Unexpected {root_cause(error)}", hint, CHECK_FAILED)
+
+
+def main() -> None:
+    request: dict[str, Any] = json.loads(sys.argv[1])
+    guard_descendants(request["lifeline"])
+    os.set_inheritable(request["events"], False)
+    events = os.fdopen(request["events"], "w")
+    lock = threading.Lock()
+
+    def send(event: progress.Event) -> None:
+        with lock:
+            print(json.dumps(event, default=str), file=events, flush=True)
+
+    progress.listen(send)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    configure_environment()
+    warnings.simplefilter("ignore")
+    try:
+        job = importlib.import_module(f"porttui.jobs.{request['job']}")
+        progress.emit("result", result=job.run(Path(request["folder"]), **request["arguments"]))
+    except BaseException as error:  # A model's own code may even call sys.exit().
+        progress.emit("error", error=_as_user_error(error).as_json())
+    sys.stdout.flush()
+    os._exit(0)  # Tearing down torch and MAX takes seconds and frees nothing that outlives the process.
+
+
+if __name__ == "__main__":
+    main()

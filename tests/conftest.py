@@ -1,0 +1,3 @@
+from porttui.toolchain import configure_environment
+
+configure_environment()
