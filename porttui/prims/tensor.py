@@ -1,0 +1,201 @@
+"""The lazy tensor: a primitive, its inputs and the type of its result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+DTYPES = {*FLOATS, "bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))}
+
+_labels: ContextVar[tuple[int, ...]] = ContextVar("labels", default=())
+
+
+class Declined(Exception):
+    """This use of the op cannot be done exactly. The message says why, for the user."""
+
+
+class NeedsData(Exception):
+    """The lowering read a value that exists only when the model runs."""
+
+
+class Type(NamedTuple):
+    dtype: np.dtype[Any]
+    # A name stands for a size that is given when the compiled graph runs.
+    shape: tuple[Any, ...]
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.name in FLOATS
+
+
+@contextmanager
+def labelled(*labels: int) -> Iterator[None]:
+    """Credit the primitives made in this block to the given model nodes, for the profiler."""
+    token = _labels.set(labels)
+    try:
+        yield
+    finally:
+        _labels.reset(token)
+
+
+class Tensor:
+    """Operators broadcast as numpy's do, but never mix dtypes. `/` on integers truncates."""
+
+    __slots__ = ("data", "dtype", "inputs", "is_constant", "labels", "op", "params", "shape")
+    __array_ufunc__ = None  # Makes `array * tensor` reach __rmul__.
+
+    def __init__(
+        self, op: str, inputs: Sequence[Tensor], dtype: DTypeLike, shape: Iterable[int], /, **params: Any
+    ) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.shape: Shape = tuple(map(int, shape))
+        self.params = params
+        self.labels = _labels.get()
+        # Whether numpy can compute it from weights alone.
+        self.is_constant = op == "constant" or (
+            op not in ("input", "custom", "max_ops") and all(x.is_constant for x in inputs)
+        )
+        # A constant's loader, or an input's buffer if it is known while tracing.
+        self.data: Any = None
+        if op != "constant" and self.dtype.name not in DTYPES:
+            raise Declined(f"MAX does not compute with {self.dtype.name}")
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def type(self) -> Type:
+        return Type(self.dtype, self.shape)
+
+    def axis(self, axis: int) -> int:
+        """`axis` counted from the front."""
+        if not -self.rank <= axis < self.rank:
+            raise Declined(f"axis {axis} is out of range for rank {self.rank}")
+        return int(axis) % self.rank
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype.name}{list(self.shape)}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("A lazy tensor has no truth value: use `is None`, or px.read().")
+
+    def __add__(self, other: Operand) -> Tensor:
+        return _apply("add", self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return _apply("add", self, other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return _apply("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return _apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return _apply("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return _apply("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return _apply("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return _apply("div", other, self)
+
+    def __neg__(self) -> Tensor:
+        return _apply("neg", self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return _apply("greater", other, self)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return _apply("greater_equal", other, self)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return _apply("greater", self, other)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return _apply("greater_equal", self, other)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return _apply("and", self, other)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return _apply("or", self, other)
+
+    def __invert__(self) -> Tensor:
+        return _apply("not", self)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        from .linear import matmul
+
+        return matmul(self, other)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        from .movement import indexed
+
+        return indexed(self, index if isinstance(index, tuple) else (index,))
+
+
+# Numbers and arrays take the dtype of the tensor beside them.
+Operand = Tensor | float | Array | np.generic
+
+
+def _apply(name: str, *operands: Operand) -> Tensor:
+    from .elementwise import apply
+
+    return apply(name, *operands)
+
+
+def placeholder(dtype: DTypeLike, shape: Iterable[int], data: Any = None) -> Tensor:
+    """A value that is given when the program runs."""
+    tensor = Tensor("input", (), dtype, shape)
+    tensor.data = data
+    return tensor
+
+
+def stored(load: Callable[[], Array], dtype: DTypeLike, shape: Iterable[int]) -> Tensor:
+    """A weight, which is not read until its values are needed."""
+    tensor = Tensor("constant", (), dtype, shape)
+    tensor.data = load
+    return tensor
+
+
+def constant(value: Any, dtype: DTypeLike | None = None) -> Tensor:
+    with np.errstate(over="ignore"):
+        array = np.asarray(value, dtype)
+    return stored(lambda: array, array.dtype, array.shape)
+
+
+def in_order(outputs: Iterable[Tensor], descend: Callable[[Tensor], bool] | None = None) -> list[Tensor]:
+    """`outputs` and all that they are made from, inputs first. Stops below a tensor that `descend` rejects."""
+    order: list[Tensor] = []
+    seen: set[Tensor] = set()
+    stack = [(tensor, False) for tensor in reversed(list(outputs))]
+    while stack:
+        tensor, expanded = stack.pop()
+        if expanded:
+            order.append(tensor)
+        elif tensor not in seen:
+            seen.add(tensor)
+            stack.append((tensor, True))
+            if descend is None or descend(tensor):
+                stack += [(x, False) for x in reversed(tensor.inputs)]
+    return order
