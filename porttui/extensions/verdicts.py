@@ -1,0 +1,138 @@
+"""An extension's check, derived from verdicts stored under a hash of everything that they depend on."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from porttui.extensions.extension import Extension
+from porttui.files import digest, read_json, write_json
+from porttui.graph.model import Model
+from porttui.graph.selection import Selectors
+from porttui.project import Project
+from porttui.toolchain import versions
+
+
+@dataclass
+class Verdict:
+    ok: bool
+    # One word for the cause of a failure, such as "compile" or "overrun"; docs/kernels.md lists them.
+    reason: str = ""
+    detail: str = ""
+    next_step: str = ""
+    # "build", "shim" (called directly) or "graph" (confirmed in a MAX graph): how far the test came.
+    stage: str = "build"
+    # Each is {file, line, column, message}.
+    diagnostics: list[dict[str, Any]] = field(default_factory=list)
+    cases: int = 0
+    # The largest error of any case, as a share of the output's scale, and its limit.
+    error: float | None = None
+    limit: float | None = None
+    # {case, output, index, actual, expected}
+    worst: dict[str, Any] | None = None
+    # {case, inputs, values, file}: the smallest input that fails.
+    smallest: dict[str, Any] | None = None
+    # Milliseconds, by "kernel", "torch", "builtin", "graph" and "previous", for the shapes in `timed_on`.
+    times: dict[str, float] = field(default_factory=dict)
+    timed_on: str = ""
+    # The start of what the kernel printed.
+    output: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Status:
+    # "untested", "pass", "fail" or "stale".
+    check: str
+    detail: str
+    extension: Extension
+    gpu: str
+    # The verdict for the kernel as it is now, if there is one.
+    verdict: Verdict | None
+
+    def as_json(self) -> dict[str, Any]:
+        extension = self.extension
+        fields = {key: value for key, value in vars(self.verdict or Verdict(False)).items() if key != "ok"}
+        fields |= {"check": self.check, "detail": self.detail, "gpu": self.gpu}
+        fields |= {"unwritten": extension.is_unwritten, "stage": self.verdict and self.verdict.stage}
+        return {"op": extension.op, "kind": extension.kind, "file": str(extension.file), **fields}
+
+
+def covered(model: Model, extension: Extension) -> list[ir.Node]:
+    return [node for node in model.nodes if extension.covers(node)]
+
+
+def tolerance_for(project: Project, node: ir.Node) -> float | None:
+    limits = {selector: choice.tolerance for selector, choice in project.ops.items() if choice.tolerance}
+    return next((limits[selector] for selector in Selectors(limits).covering(node)), None)
+
+
+class Record:
+    """The stored results of one extension. `model` has its fusions applied."""
+
+    def __init__(self, project: Project, model: Model, extension: Extension) -> None:
+        self.extension = extension
+        self.folder: Path = project.results / "kernels" / digest(project.shown(extension.file))
+        limited = any(choice.tolerance for choice in project.ops.values())
+        nodes = [(n.name, tolerance_for(project, n) if limited else None) for n in covered(model, extension)]
+        self.key = digest(extension.digest, model.fingerprint, nodes, project.device, versions())
+
+    def verdict(self) -> Verdict | None:
+        try:
+            return Verdict(**read_json(self.folder / f"{self.key}.json"))
+        except TypeError:
+            return None
+
+    def store(self, verdict: Verdict) -> None:
+        """Only a failure, or a pass in a real graph, is final."""
+        if not verdict.ok or verdict.stage == "graph":
+            write_json(self.folder / f"{self.key}.json", vars(verdict))
+            write_json(self.folder / "latest.json", {"ok": verdict.ok})
+
+    def previous_time(self, timed_on: str, milliseconds: float) -> float | None:
+        """Note this edit's time, and return that of the last edit that was timed on the same shapes."""
+        times = read_json(self.folder / "times.json")
+        if times.get("timed_on") != timed_on:
+            times = {}
+        previous = times.get("previous" if times.get("digest") == self.extension.digest else "now")
+        now = {
+            "digest": self.extension.digest,
+            "timed_on": timed_on,
+            "now": milliseconds,
+            "previous": previous,
+        }
+        write_json(self.folder / "times.json", now)
+        return previous
+
+    def targets(self) -> dict[str, str]:
+        """What `build --target` found for the present sources: "ok", "cpu-only" or "fails", by target."""
+        return read_json(self.folder / f"targets-{self.extension.digest}.json")
+
+    def store_target(self, target: str, outcome: str) -> None:
+        write_json(self.folder / f"targets-{self.extension.digest}.json", self.targets() | {target: outcome})
+
+    def gpu_label(self, device: str) -> str:
+        targets = self.targets()
+        if "gpu" not in self.extension.devices or "cpu-only" in targets.values():
+            return "CPU only"
+        if device != "cpu" and (verdict := self.verdict()) and verdict.ok:
+            return "passed on the GPU"
+        if failing := [target for target, outcome in targets.items() if outcome != "ok"]:
+            return f"does not compile for {', '.join(failing)}"
+        return f"compiles for {', '.join(targets)}; not run on a GPU" if targets else "not checked for a GPU"
+
+
+def status(project: Project, model: Model, extension: Extension) -> Status:
+    record = Record(project, model, extension)
+    if verdict := record.verdict():
+        check, detail = "pass" if verdict.ok else "fail", verdict.detail
+    elif extension.problem:
+        check, detail = "fail", extension.problem
+    elif extension.is_unwritten:
+        check, detail = "untested", "scaffolded, and not written yet"
+    elif read_json(record.folder / "latest.json").get("ok"):
+        check, detail = "stale", "it passed, and it or its inputs have changed since"
+    else:
+        check, detail = "untested", "not tested since it was last changed"
+    return Status(check, detail, extension, record.gpu_label(project.device), verdict)
