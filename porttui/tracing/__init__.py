@@ -1,0 +1,7 @@
+"""The bridge from ONNX nodes to lowerings."""
+
+from .bodies import function_body
+from .nodes import keywords, lower_graph, lower_node, weight
+from .support import lacks, lowering_for
+
+__all__ = ["function_body", "keywords", "lacks", "lower_graph", "lower_node", "lowering_for", "weight"]
