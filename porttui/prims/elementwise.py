@@ -60,6 +60,8 @@ FUNCTIONS: dict[str, Function] = {
     "relu": Function("fi", lambda x: np.maximum(x, 0), lambda ops, x: ops.where(x < 0, 0, x)),
     "gelu": Function("f", lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))), _builtin("gelu")),
     "gelu_tanh": Function("f", _gelu_tanh, lambda ops, x: ops.gelu(x, "tanh")),
+    "silu": Function("f", lambda x: x / (1 + np.exp(-x)), _builtin("silu")),
+    "leaky_relu": Function("f", lambda x, a: np.where(x < 0, x * a, x), lambda ops, x, a: ops.where(x < 0, x * a, x)),
     "is_nan": Function("f", np.isnan, _builtin("is_nan"), gives_bool=True),
     "is_inf": Function("f", np.isinf, _builtin("is_inf"), gives_bool=True),
     "add": Function("fi", np.add, _builtin("add")),

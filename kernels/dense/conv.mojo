@@ -1,0 +1,137 @@
+"""Convolution as a matrix product: each block of output pixels gathers its windows into cache first."""
+
+import extensibility
+from extensibility import InputTensor, OutputTensor
+from max.algorithm import parallelize
+from std.math import align_up, ceildiv
+
+from .geometry import Geometry, workers_for
+from .product import Finish, multiply
+from .tile import Data, Lanes, Matrix, PANEL, ROWS, untracked
+
+# A block of the left matrix stays in the second-level cache while the panels stream past it.
+comptime BLOCK_ELEMENTS = 48 * 1024
+comptime FEWEST_ROWS = 10 * ROWS
+comptime MOST_ROWS = 24 * ROWS
+
+
+@always_inline
+def copy_run[dtype: DType](target: Data[dtype], source: Data[dtype], count: Int):
+    if count < 8:
+        for i in range(count):
+            target.unsafe_store(i, source.unsafe_load(i))
+        return
+    var i = 0
+    while i < count - 8:
+        target.unsafe_store(i, source.unsafe_load[width=8](i))
+        i += 8
+    target.unsafe_store(count - 8, source.unsafe_load[width=8](count - 8))
+
+
+@always_inline
+def clear_run[dtype: DType](target: Data[dtype], count: Int):
+    """May clear up to a panel more, which the next run overwrites."""
+    for i in range(0, count, PANEL):
+        target.unsafe_store(i, Lanes[dtype](0))
+
+
+@no_inline
+def gather_windows[dtype: DType](var target: Data[dtype], x: Data[dtype], geometry: Geometry, first: Int, count: Int):
+    var g = geometry
+    var pixel = first % g.pixels.outputs
+    var line = first // g.pixels.outputs % g.lines.outputs
+    var volume = first // g.pixels.outputs // g.lines.outputs
+    var run = g.pixels.taps * g.channels
+    var taps_adjoin = g.pixels.dilation == 1 and g.x_pixel == g.channels
+    for _ in range(count):
+        var left = g.pixels.source(pixel, 0)
+        var is_one_run = taps_adjoin and left >= 0 and left + g.pixels.taps <= g.pixels.size
+        var sample = volume if g.planes.outputs == 1 else volume // g.planes.outputs
+        for plane_tap in range(g.planes.taps):
+            var d = g.planes.source(volume - sample * g.planes.outputs, plane_tap)
+            for line_tap in range(g.lines.taps):
+                var h = g.lines.source(line, line_tap)
+                var start = ((sample * g.planes.size + d) * g.lines.size + h) * g.pixels.size
+                if not (g.planes.holds(d) and g.lines.holds(h)):
+                    clear_run(target, run)
+                elif is_one_run:
+                    copy_run(target, x.unsafe_offset((start + left) * g.x_pixel), run)
+                else:
+                    for tap in range(g.pixels.taps):
+                        var w = g.pixels.source(pixel, tap)
+                        var slot = target.unsafe_offset(tap * g.channels)
+                        if g.pixels.holds(w):
+                            copy_run(slot, x.unsafe_offset((start + w) * g.x_pixel), g.channels)
+                        else:
+                            clear_run(slot, g.channels)
+                target = target.unsafe_offset(run)
+        pixel += 1
+        if pixel == g.pixels.outputs:
+            pixel = 0
+            line += 1
+            if line == g.lines.outputs:
+                line = 0
+                volume += 1
+
+
+@no_inline
+def convolve[dtype: DType](x: Data[dtype], weights: Data[dtype], g: Geometry, finish: Finish[dtype]):
+    var rows = g.outputs()
+    var depth = g.taps() * g.channels
+    var padded = align_up(g.filters, PANEL)
+    var panels = padded // PANEL
+    var workers = workers_for(g.groups * rows * depth * padded)
+    var blocks = ceildiv(rows, min(max(BLOCK_ELEMENTS // depth, FEWEST_ROWS), MOST_ROWS))
+    # Split the larger operand between the cores, so that each reads only its share from memory.
+    var shares = workers if g.groups < workers and panels >= 2 * workers and padded > rows else 1
+    if shares == 1 and g.groups % workers != 0:
+        blocks = min(align_up(blocks, workers), ceildiv(rows, ROWS))
+    var tasks = g.groups * shares * blocks
+    var is_in_place = g.planes.is_pointwise() and g.lines.is_pointwise() and g.pixels.is_pointwise()
+    workers = min(workers, tasks)
+
+    def work(worker: Int) {var}:
+        var room = 0 if is_in_place else ceildiv(rows, blocks) * depth + PANEL
+        var scratch = List[Scalar[dtype]](unsafe_uninit_length=room)
+        for task in range(tasks * worker // workers, tasks * (worker + 1) // workers):
+            var block = task % blocks
+            var share = task // blocks % shares
+            var group = task // blocks // shares
+            var row = rows * block // blocks
+            var height = rows * (block + 1) // blocks - row
+            var source = x.unsafe_offset(group * g.x_group)
+            var left = Matrix(source, g.x_pixel).moved(row, 0)
+            if not is_in_place:
+                left = Matrix(untracked(scratch.unsafe_ptr()), depth)
+                gather_windows(left.data, source, g, row, height)
+            multiply(
+                left,
+                height,
+                depth,
+                weights.unsafe_offset(group * padded * depth),
+                panels * share // shares * PANEL,
+                min(panels * (share + 1) // shares * PANEL, g.filters),
+                finish.moved(group * g.y_group + row * g.y_pixel, group * padded),
+            )
+        _ = scratch^
+
+    parallelize(work, workers)
+
+
+@extensibility.register("porttui_conv")
+struct Conv:
+    @staticmethod
+    def execute[
+        target: StaticString
+    ](
+        y: OutputTensor[rank=1, ...],
+        x: InputTensor[dtype=y.dtype, rank=1, ...],
+        weights: InputTensor[dtype=y.dtype, rank=1, ...],
+        columns: InputTensor[dtype=y.dtype, rank=1, ...],
+        residual: InputTensor[dtype=y.dtype, rank=1, ...],
+        geometry: InputTensor[dtype=DType.int64, rank=1, ...],
+    ):
+        """`weights` is [groups, panels, taps * channels, PANEL]."""
+        comptime assert target == "cpu", "porttui_conv runs on the CPU only"
+        var g = Geometry(geometry)
+        convolve(untracked(x.unsafe_ptr()), untracked(weights.unsafe_ptr()), g, g.finish(y, columns, residual))

@@ -1,0 +1,95 @@
+"""The register tile that every product here is made of."""
+
+from std.math import ceildiv
+from std.sys import get_defined_int, simd_width_of
+from std.sys.intrinsics import prefetch
+
+# The right-hand matrix is stored in panels [depth, PANEL], whatever the machine.
+comptime PANEL = 16
+comptime ROWS = 6
+# Six rows of one panel fill AVX2's or NEON's registers; AVX-512 holds four panels.
+comptime PANELS_AT_ONCE = get_defined_int["PORTTUI_PANELS", 4 if simd_width_of[DType.float32]() >= 16 else 1]()
+
+comptime Data[dtype: DType] = Pointer[Scalar[dtype], MutUntrackedOrigin]
+comptime Lanes[dtype: DType] = SIMD[dtype, PANEL]
+
+
+@always_inline
+def untracked[dtype: DType](pointer: Pointer[Scalar[dtype], ...]) -> Data[dtype]:
+    return Data[dtype](unsafe_from_address=Int(pointer))
+
+
+@always_inline
+def load_first[dtype: DType](source: Data[dtype], count: Int) -> Lanes[dtype]:
+    """Up to PANEL elements, reading no further than `count`."""
+    if count >= PANEL:
+        return source.unsafe_load[width=PANEL](0)
+    return load_few(source, count)
+
+
+@no_inline
+def load_few[dtype: DType](source: Data[dtype], count: Int) -> Lanes[dtype]:
+    var values = Lanes[dtype](0)
+    for i in range(count):
+        values[i] = source.unsafe_load(i)
+    return values
+
+
+@always_inline
+def store_first[dtype: DType](target: Data[dtype], values: Lanes[dtype], count: Int):
+    if count >= PANEL:
+        target.unsafe_store(0, values)
+    else:
+        store_few(target, values, count)
+
+
+@no_inline
+def store_few[dtype: DType](target: Data[dtype], values: Lanes[dtype], count: Int):
+    for i in range(count):
+        target.unsafe_store(i, values[i])
+
+
+@fieldwise_init
+struct Matrix[dtype: DType](ImplicitlyCopyable):
+    var data: Data[Self.dtype]
+    var stride: Int
+
+    @always_inline
+    def at(self, row: Int, column: Int) -> Data[Self.dtype]:
+        return self.data.unsafe_offset(row * self.stride + column)
+
+    @always_inline
+    def moved(self, row: Int, column: Int) -> Self:
+        return Self(self.at(row, column), self.stride)
+
+
+@no_inline
+def multiply_tile[
+    dtype: DType, //, rows: Int, panels: Int
+](sums: Data[dtype], left: Matrix[dtype], real_rows: Int, right: Data[dtype], depth: Int, upcoming: Data[dtype]):
+    """Writes `left @ right` to `sums` [panels, ROWS, PANEL], and starts fetching `upcoming` meanwhile."""
+    var totals = Array[Lanes[dtype], rows * panels](fill=0)
+    var lines = Array[Data[dtype], rows](fill=left.data)
+    comptime for r in range(rows):
+        lines[r] = left.at(min(r, real_rows - 1), 0)
+
+    @always_inline
+    def add_term(k: Int) {mut totals, imm lines, imm right, imm depth}:
+        comptime for p in range(panels):
+            var weights = right.unsafe_load[width=PANEL]((p * depth + k) * PANEL)
+            comptime for r in range(rows):
+                totals[p * rows + r] = weights.fma(Lanes[dtype](lines[r].unsafe_load(k)), totals[p * rows + r])
+
+    var whole = depth - depth % 4
+    var k = 0
+    while k < whole:
+        prefetch(upcoming.unsafe_offset(k * (PANEL // 4)))
+        comptime for step in range(4):
+            add_term(k + step)
+        k += 4
+    while k < depth:
+        add_term(k)
+        k += 1
+    comptime for p in range(panels):
+        comptime for r in range(rows):
+            sums.unsafe_store((p * ROWS + r) * PANEL, totals[p * rows + r])

@@ -1,0 +1,99 @@
+"""The two builds of a trace."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+
+import numpy as np
+from filelock import FileLock
+
+from porttui import prims as px
+from porttui import progress
+from porttui.compiling import store
+from porttui.compiling.compiler import compile_into_store
+from porttui.compiling.failures import CompileError
+from porttui.prims.buffers import to_array, to_buffer, type_of
+from porttui.prims.executable import Executable
+from porttui.prims.generic import op_by_op
+from porttui.prims.passes import simplify
+from porttui.prims.program import Program
+from porttui.prims.schedule import whole_graph
+from porttui.prims.tensor import Array, Tensor, in_order
+from porttui.toolchain import cache_folder
+
+MODES = ("quick", "optimised")
+
+
+def build(
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    device: str = "cpu",
+    mode: str = "quick",
+    builtin: Collection[int] = (),
+) -> Executable:
+    """Nothing is compiled until `prepare`. Nodes labelled in `builtin` use MAX's own matmul and conv."""
+    schedule = op_by_op if mode == "quick" else whole_graph
+    return Executable(schedule(inputs, simplify(outputs, device != "cpu", builtin)), device)
+
+
+@cache
+def _everyday_programs(device: str) -> list[Program]:
+    """Cheap graphs that the next model is likely to want. They join the first compile, to save a second."""
+    x = px.placeholder(np.float32, (2, 3))
+    unary = [px.apply(name, x) for name in ("relu", "gelu", "silu", "sigmoid", "tanh", "exp", "sqrt", "neg")]
+    binary = [px.apply(name, x, x) for name in ("add", "sub", "mul", "div", "maximum", "minimum", "leaky_relu")]
+    moved = [px.transpose(x, (1, 0)), px.concat([x, x], 0), px.where(x > x, x, x)]
+    return build([x], [*unary, *binary, *moved], device).schedule.programs()
+
+
+def _missing(programs: Iterable[Program], device: str) -> dict[str, Program]:
+    keyed = {store.key_of(program, device): program for program in programs}
+    return {key: p for key, p in keyed.items() if not store.is_compiled(key) and store.failure_of(key) is None}
+
+
+def _compile(programs: Collection[Program], device: str) -> None:
+    if not (missing := _missing(programs, device)):
+        return
+    is_quick = any(isinstance(size, str) for p in missing.values() for t in p.inputs for size in t.shape)
+    if is_quick and _missing(_everyday_programs(device), device):
+        progress.step("waiting for another porttui to compile")
+        with FileLock(cache_folder() / "first-compile.lock"):
+            compile_into_store(_missing([*programs, *_everyday_programs(device)], device), device)
+    else:
+        compile_into_store(missing, device)
+
+
+def prepare(executables: Iterable[Executable]) -> None:
+    """Compile what they lack in one go, and load them. Those that compile are loaded even if others fail."""
+    waiting = [executable for executable in executables if not executable.is_loaded]
+    keys: dict[tuple[Program, str], str] = {}
+    for device in {executable.device for executable in waiting}:
+        programs = dict.fromkeys(p for e in waiting if e.device == device for p in e.schedule.programs())
+        _compile(programs, device)
+        keys |= {(program, device): store.key_of(program, device) for program in programs}
+    errors = {pair: error for pair, key in keys.items() if (error := store.failure_of(key))}
+    causes: dict[int, str] = {}
+    for executable in waiting:
+        device = executable.device
+        failed = [call for call in executable.schedule.calls if (call.program, device) in errors]
+        causes |= {label: errors[call.program, device] for call in failed for label in call.labels}
+        if not failed:
+            executable.load(lambda program, device=device: store.load(keys[program, device], device))  # type: ignore[misc]
+    if errors:
+        raise CompileError(next(iter(errors.values())), causes)
+
+
+class MaxEvaluator:
+    """Computes values while a node is being traced, on the quick build."""
+
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
+
+    def compute(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        inputs = [t for t in in_order(tensors, lambda t: not t.is_constant) if t.op == "input"]
+        executable = build(inputs, tensors, self.device)
+        prepare([executable])
+        results = executable(*(to_buffer(t.data, self.device) for t in inputs))
+        return [px.placeholder(*type_of(result), result) for result in results]
+
+    def to_numpy(self, computed: Tensor) -> Array:
+        return to_array(computed.data)

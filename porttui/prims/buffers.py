@@ -1,0 +1,63 @@
+"""Hand tensors to MAX and back without copying."""
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from max.driver import CPU, Accelerator, Buffer, Device
+from max.dtype import DType
+
+from .tensor import Array, Type
+
+# A panel of weights is one cache line.
+_ALIGNMENT = 64
+
+
+@cache
+def device_named(name: str) -> Device:
+    """ "cpu", "gpu" or "gpu:N"."""
+    return CPU() if name == "cpu" else Accelerator(int(name.partition(":")[2] or 0))
+
+
+def max_dtype(dtype: np.dtype[Any]) -> Any:
+    return getattr(DType, dtype.name)
+
+
+def type_of(buffer: Buffer) -> Type:
+    name = buffer.dtype.name
+    return Type(np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name), tuple(buffer.shape))
+
+
+def to_buffer(value: Any, device: str = "cpu") -> Buffer:
+    """From an array, a torch tensor or anything else with DLPack. Copies only to pack or to change device."""
+    if isinstance(value, np.ndarray | np.generic):
+        # DLPack refuses read-only arrays, and numpy cannot pass bfloat16 through it.
+        array = np.require(value, requirements="CAW")
+        if array.size == 0:
+            return Buffer(max_dtype(array.dtype), array.shape, device_named(device))
+        is_bfloat = array.dtype.name == "bfloat16"
+        value = Buffer.from_dlpack(array.view(np.uint16)).view(DType.bfloat16) if is_bfloat else array
+    elif hasattr(value, "detach"):
+        value = value.detach().contiguous()
+    buffer = value if isinstance(value, Buffer) else Buffer.from_dlpack(value)
+    return buffer if buffer.device == device_named(device) else buffer.to(device_named(device))
+
+
+def to_array(buffer: Buffer) -> Array:
+    dtype, shape = type_of(buffer)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    buffer = buffer if buffer.device.is_host else buffer.to(CPU())
+    if dtype.name == "bfloat16":
+        return np.from_dlpack(buffer.view(DType.uint16)).view(dtype)
+    return np.from_dlpack(buffer)
+
+
+def aligned(array: Array) -> Array:
+    """A packed copy that starts on a cache line."""
+    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    copy = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -1,0 +1,80 @@
+"""Run a schedule on MAX."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from max.driver import Buffer
+
+from .buffers import aligned, max_dtype, to_buffer
+from .in_numpy import evaluate
+from .program import Program
+from .schedule import Call, Schedule, Slot
+
+# A slot's number, and the dtype and shape to view it as, unless it has them already.
+_Read = tuple[int, tuple[Any, tuple[int, ...]] | None]
+
+
+class KernelError(Exception):
+    """A kernel raised. `labels` are the model nodes that it was running."""
+
+    def __init__(self, message: str, labels: tuple[int, ...]) -> None:
+        super().__init__(message)
+        self.labels = labels
+
+
+class Executable:
+    def __init__(self, schedule: Schedule, device: str) -> None:
+        self.schedule = schedule
+        self.device = device
+        # Told of each call before it starts, so that a crash can be blamed on it.
+        self.before_call: Callable[[Call], None] | None = None
+        self._steps: list[tuple[Call, Any, list[_Read], list[int]]] | None = None
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._steps is not None
+
+    def load(self, model_of: Callable[[Program], Any]) -> None:
+        """Fold the weights, and bind each call to its compiled `max.engine.Model`."""
+        schedule = self.schedule
+        self._start: list[Any] = [None] * schedule.slots
+        for number, (tensor, on_host) in schedule.constants.items():
+            self._start[number] = to_buffer(aligned(evaluate([tensor])[0]), "cpu" if on_host else self.device)
+        held = {number: tensor.type for number, (tensor, _) in schedule.constants.items()}
+        held |= {slot.number: slot.type for call in schedule.calls for slot in call.outputs}
+        held |= dict(enumerate(schedule.inputs))
+
+        def reads(slots: Iterable[Slot]) -> list[_Read]:
+            return [(n, None if held[n] == t else (max_dtype(t.dtype), t.shape)) for n, t in slots]
+
+        last_use = {s.number: i for i, call in enumerate(schedule.calls) for s in (*call.outputs, *call.inputs)}
+        for slot in schedule.results:
+            last_use.pop(slot.number, None)
+        models = {program: model_of(program) for program in schedule.programs()}
+        self._results = reads(schedule.results)
+        steps = [(call, models[call.program], reads(call.inputs), list[int]()) for call in schedule.calls]
+        for number, index in last_use.items():
+            steps[index][3].append(number)
+        self._steps = steps
+
+    def __call__(self, *inputs: Buffer) -> list[Buffer]:
+        assert self._steps is not None, "load() comes first"
+        values = [*inputs, *self._start[len(inputs) :]]
+        for call, model, reads, finished in self._steps:
+            if self.before_call is not None:
+                self.before_call(call)
+            try:
+                results = model.execute(*[values[n] if to is None else values[n].view(*to) for n, to in reads])
+            except (ValueError, RuntimeError) as error:
+                raise KernelError(_cause(error), call.labels) from error
+            for slot, result in zip(call.outputs, results, strict=True):
+                values[slot.number] = result
+            for number in finished:
+                values[number] = None
+        return [values[n] if to is None else values[n].view(*to) for n, to in self._results]
+
+
+def _cause(error: Exception) -> str:
+    """The kernel's own words, without the frame that MAX puts round them."""
+    lines = str(error).partition("\nFusion info")[0].partition("\nTo see the Python")[0].splitlines()
+    return " ".join(line for line in lines if line and not line.startswith("An error occurred in kernel"))

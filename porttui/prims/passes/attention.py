@@ -1,0 +1,77 @@
+"""Turn `softmax(q @ k^T * scale + bias) @ v` into one call of the attention kernel, however it was exported."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from ..custom import custom, library_kernel
+from ..movement import broadcast, move_axis, reshape, transpose
+from ..tensor import Tensor, constant, labelled
+from ..views import VIEW_OPS, view_of
+from .rewriting import function_of, number_in, rebuilt, rewrite
+
+Uses = Counter[Tensor]
+
+
+def fuse_attention(outputs: Sequence[Tensor], builtin: Collection[int] = ()) -> list[Tensor]:
+    def rule(t: Tensor, uses: Uses) -> Tensor | None:
+        is_candidate = t.op == "matmul" and t.dtype == np.float32 and t.rank in (3, 4)
+        return _attention(t, uses) if is_candidate and not any(n in builtin for n in t.labels) else None
+
+    return rewrite(outputs, rule)
+
+
+def _unscaled(t: Tensor, parts: list[Tensor]) -> tuple[Tensor, float]:
+    """`t` without the number that it was multiplied or divided by, under any views, and that number."""
+    if t.op in VIEW_OPS and not t.is_constant:
+        source, factor = _unscaled(t.inputs[0], parts)
+        return (t if source is t.inputs[0] else rebuilt(t, [source])), factor
+    if function_of(t) in ("mul", "div") and (number := number_in(t.inputs[1])):
+        parts.append(t)
+        return t.inputs[0], number if function_of(t) == "mul" else 1 / number
+    return t, 1.0
+
+
+def _attention(t: Tensor, uses: Uses) -> Tensor | None:
+    weights, value = t.inputs
+    parts = [t, weights]
+    # PyTorch's exporter zeroes the rows that a mask hides entirely; the kernel can do the same.
+    guarded = function_of(weights) == "where" and number_in(weights.inputs[1]) == 0
+    if guarded:
+        test, _, weights = weights.inputs
+        if function_of(test) != "is_nan" or test.inputs[0] is not weights:
+            return None
+        parts += [test, weights]
+    if weights.op != "softmax" or uses[weights] != 1 + guarded or uses[t.inputs[0]] != 1:
+        return None
+    scores, bias = weights.inputs[0], None
+    if function_of(scores) == "add" and uses[scores] == 1:
+        parts.append(scores)
+        scores, bias = sorted(scores.inputs, key=lambda x: _unscaled(x, [])[0].op != "matmul")
+    scores, scale = _unscaled(scores, parts)
+    if scores.op != "matmul" or uses[scores] != 1 or scores.shape != weights.shape:
+        return None
+    (query, query_scale), (key, key_scale) = (_unscaled(x, parts) for x in scores.inputs)
+    with labelled(*sorted({label for part in (*parts, scores) for label in part.labels})):
+        operands = [query, move_axis(key, -1, -2), value, query if bias is None else bias]
+        operands[3] = broadcast(operands[3], (*operands[3].shape[:-1], scores.shape[-1])) if bias is not None else query
+        return _call(t, operands, scale * query_scale * key_scale, bias is not None, guarded)
+
+
+def _call(t: Tensor, operands: list[Tensor], scale: float, has_bias: bool, guarded: bool) -> Tensor:
+    batches, heads, queries, depth = (1, *t.shape)[-4:]
+    sizes = [batches, heads, queries, operands[2].shape[-2], operands[0].shape[-1], depth, has_bias, guarded]
+    # The result is written with the heads side by side, as the projection after it wants.
+    geometry = [*sizes, 0, queries * heads * depth, depth, heads * depth]
+    buffers = []
+    for operand in operands:
+        operand = reshape(operand, (1, 1, *operand.shape)[-4:])
+        base, offset, strides = view_of(operand)
+        if strides[-1] != 1 and operand.shape[-1] != 1:
+            base, offset, strides = operand, 0, tuple(np.cumprod([1, *operand.shape[:0:-1]])[::-1])
+        buffers.append(reshape(base, [base.size]))
+        geometry += [offset, *(s if n != 1 else 0 for s, n in zip(strides[:3], operand.shape, strict=False))]
+    inputs = [*buffers, constant([scale], np.float32), constant(geometry, np.int64)]
+    [flat] = custom(library_kernel("dense", "attention"), inputs, [(t.dtype, [t.size])])
+    return reshape(transpose(reshape(flat, (batches, queries, heads, depth)), (0, 2, 1, 3)), t.shape)

@@ -1,0 +1,82 @@
+"""Run convolutions and matrix products on the kernels in kernels/dense, with their weights laid out once.
+
+On a CPU these are faster than MAX's own, and compile in seconds where MAX's take up to a minute each.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from ..custom import custom, library_kernel
+from ..movement import broadcast, concat, full, pad, reshape, transpose
+from ..tensor import Tensor, constant
+from .epilogue import ACTIVATIONS, Epilogue, absorbed, opened
+from .rewriting import rewrite
+
+PANEL = 16
+_UNIT_AXIS = (1, 1, 1, 1, 0, 1)
+
+
+def use_dense_kernels(outputs: Sequence[Tensor], builtin: Collection[int] = ()) -> list[Tensor]:
+    def gather(t: Tensor, uses: Counter[Tensor]) -> Tensor | None:
+        if t.op in ("conv", "matmul"):
+            return None if any(label in builtin for label in t.labels) else opened(t)
+        return absorbed(t, uses)
+
+    return rewrite(rewrite(outputs, gather), lambda t, uses: _as_kernel(t) if t.op == "dense" else None)
+
+
+def window_geometry(t: Tensor, kernel: Sequence[int]) -> list[int]:
+    """For each of three axes of a conv or pool: input size, output size, taps, stride, padding, dilation."""
+    before = [pads[0] for pads in t.params["pads"]]
+    sizes = t.inputs[0].shape[1:-1], t.shape[1:-1]
+    axes = list(zip(*sizes, kernel, t.params["strides"], before, t.params["dilations"], strict=True))
+    return [number for axis in [_UNIT_AXIS] * (3 - len(axes)) + axes for number in axis]
+
+
+def _whole_panels(x: Tensor) -> Tensor:
+    return pad(x, [(0, 0)] * (x.rank - 1) + [(0, -x.shape[-1] % PANEL)])
+
+
+def _packed(matrices: Tensor) -> Tensor:
+    """[groups, depth, columns] as [groups, panels, depth, PANEL]."""
+    groups, depth, _ = matrices.shape
+    return transpose(reshape(_whole_panels(matrices), (groups, depth, -1, PANEL)), (0, 2, 1, 3))
+
+
+def _columns(e: Epilogue, groups: int) -> Tensor:
+    """The bias and the activation's numbers, each padded as the weights are."""
+    product, vectors = e.product, []
+    for vector, default in ((e.bias, 0.0), (e.low, 0.0), (e.high, math.inf)):
+        vector = full(product.shape[-1:], default if product.dtype.kind == "f" else 0, product.dtype) if vector is None else vector
+        grouped = reshape(vector, (groups, -1)) if product.op == "conv" else broadcast(vector, (groups, vector.size))
+        vectors.append(_whole_panels(grouped))
+    return concat(vectors, 0)
+
+
+def _as_kernel(t: Tensor) -> Tensor:
+    x, weights, *residual = t.inputs
+    e: Epilogue = t.params["epilogue"]
+    kernel, filters = "conv", t.shape[-1]
+    if e.product.op == "matmul":
+        groups, depth = math.prod(weights.shape[:-2]), x.shape[-1]
+        rows = t.size // (groups * filters)
+        weights = _packed(reshape(weights if e.scale is None else weights * e.scale, (groups, depth, filters)))
+        axes = [*_UNIT_AXIS, *_UNIT_AXIS, rows, rows, 1, 1, 0, 1]
+        sizes = [1, groups, depth, filters, depth, rows * depth, filters, rows * filters]
+    else:
+        groups, depth = e.product.params["groups"], weights.shape[-1]
+        axes = window_geometry(e.product, weights.shape[1:-1])
+        sizes = [x.shape[0], groups, depth, filters // groups, x.shape[-1], depth, filters, filters // groups]
+        weights = reshape(weights, (filters, -1))
+        weights = weights if e.scale is None else weights * e.scale[:, None]
+        if groups == filters == x.shape[-1] > 1 and x.rank <= 4:
+            kernel, groups, weights = "depthwise", 1, _whole_panels(transpose(weights, (1, 0)))
+        else:
+            weights = _packed(transpose(reshape(weights, (groups, filters // groups, -1)), (0, 2, 1)))
+    finish = [e.bias is not None, bool(residual), ACTIVATIONS.index(e.activation)]
+    inputs = [x, weights, _columns(e, groups), *(residual or [x]), constant([*axes, *sizes, *finish], np.int64)]
+    flat = [reshape(tensor, [tensor.size]) for tensor in inputs]
+    return reshape(custom(library_kernel("dense", kernel), flat, [(t.dtype, [t.size])])[0], t.shape)

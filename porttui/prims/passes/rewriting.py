@@ -1,0 +1,69 @@
+"""The loop that every pass shares."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..in_numpy import evaluate
+from ..tensor import Tensor, in_order, labelled
+
+# Given a tensor whose inputs are already rewritten, and how often each is used, gives its replacement or None.
+Rule = Callable[[Tensor, Counter[Tensor]], Tensor | None]
+
+
+def run_time_order(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Inputs first; a constant is listed, but not what it is folded from."""
+    return in_order(outputs, lambda t: not t.is_constant)
+
+
+def rebuilt(t: Tensor, inputs: Sequence[Tensor], shape: Sequence[int] | None = None, **params: object) -> Tensor:
+    result = Tensor(t.op, inputs, t.dtype, t.shape if shape is None else shape, **{**t.params, **params})
+    result.labels = t.labels
+    return result
+
+
+def rewrite(outputs: Sequence[Tensor], rule: Rule) -> list[Tensor]:
+    order = [t for t in run_time_order(outputs) if t.inputs and not t.is_constant]
+    uses = Counter([*outputs, *(x for t in order for x in t.inputs)])
+    new: dict[Tensor, Tensor] = {}
+    for old in order:
+        inputs = [new.get(x, x) for x in old.inputs]
+        t = rebuilt(old, inputs) if any(x in new for x in old.inputs) else old
+        with labelled(*t.labels):
+            replacement = None if t.is_constant else rule(t, uses)
+        if (t := t if replacement is None else replacement) is not old:
+            new[old] = t
+            # A rule that hands back its own input has removed one use of it.
+            uses[t] += uses[old] - (t in inputs)
+    return [new.get(t, t) for t in outputs]
+
+
+def merge_duplicates(outputs: Sequence[Tensor]) -> list[Tensor]:
+    seen: dict[object, Tensor] = {}
+
+    def rule(t: Tensor, uses: object) -> Tensor:
+        return seen.setdefault((t.op, t.inputs, t.type, repr(t.params)), t)
+
+    return rewrite(outputs, rule)
+
+
+def credited(result: Tensor, *parts: Tensor) -> Tensor:
+    """Mark `result` as doing the work of `parts`."""
+    result.labels = tuple(sorted({label for part in (result, *parts) for label in part.labels}))
+    return result
+
+
+def function_of(t: Tensor) -> str | None:
+    return t.params["function"] if t.op == "elementwise" else None
+
+
+def number_in(t: Tensor) -> float | None:
+    """The value of a one-element constant."""
+    return float(evaluate([t])[0].reshape(())) if t.is_constant and t.size == 1 else None
+
+
+def is_number(t: Tensor, number: float) -> bool:
+    """Equal to within the rounding of `number` to float32."""
+    value = number_in(t)
+    return value is not None and bool(np.isclose(value, number, rtol=2e-7, atol=0))

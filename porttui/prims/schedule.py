@@ -1,0 +1,88 @@
+"""Which compiled programs to call, in what order, on which buffers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .in_numpy import evaluate
+from .passes.rewriting import run_time_order
+from .program import Program, Step, step_of
+from .tensor import Tensor, Type
+
+
+class Slot(NamedTuple):
+    """A numbered buffer, read as the given type."""
+
+    number: int
+    type: Type
+
+
+class Call(NamedTuple):
+    program: Program
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    labels: tuple[int, ...] = ()
+
+
+@dataclass
+class Schedule:
+    """The first slots are the inputs."""
+
+    inputs: list[Type]
+    slots: int = field(init=False)
+    calls: list[Call] = field(default_factory=list)
+    # Slot number to its constant, and whether it stays on the host.
+    constants: dict[int, tuple[Tensor, bool]] = field(default_factory=dict)
+    results: list[Slot] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.slots = len(self.inputs)
+
+    def new_slot(self, type: Type) -> Slot:
+        self.slots += 1
+        return Slot(self.slots - 1, type)
+
+    def constant(self, t: Tensor, on_host: bool = False) -> Slot:
+        slot = self.new_slot(t.type)
+        self.constants[slot.number] = (t, on_host)
+        return slot
+
+    def programs(self) -> list[Program]:
+        return list(dict.fromkeys(call.program for call in self.calls))
+
+
+def _is_inlined(t: Tensor) -> bool:
+    """Scalars and sizes are compiled in. Weights are inputs, so that new weights need no new compile."""
+    return t.dtype.name != "bfloat16" and (t.size == 1 or (t.dtype.kind == "i" and 0 < t.size <= 64))
+
+
+def whole_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Schedule:
+    """The optimised build: one static graph, in which MAX fuses ops and plans memory."""
+    schedule = Schedule([t.type for t in inputs])
+    slots = {t: Slot(i, t.type) for i, t in enumerate(inputs)}
+    slots |= {t: schedule.constant(t) for t in outputs if t.is_constant}
+    # What only reshapes an input or another result is a view of that buffer.
+    sources = [t.inputs[0] if t.op == "reshape" and t not in slots else t for t in outputs]
+    computed = [t for t in dict.fromkeys(sources) if t not in slots]
+    order = run_time_order(computed)
+    host_only = {t.inputs[i] for t in order for i in t.params.get("on_host", ()) if t.op == "custom"}
+    host_only -= {x for t in order for i, x in enumerate(t.inputs) if i not in t.params.get("on_host", ())}
+    given = [t for t in order if t.op == "input" or (t.is_constant and not _is_inlined(t))]
+    slots |= {t: schedule.constant(t) for t in given if t not in slots}
+    numbers, steps = {t: i for i, t in enumerate(given)}, []
+    for t in order:
+        if t in numbers:
+            continue
+        if t.is_constant:
+            params = (("data", evaluate([t])[0].tobytes()), ("on_host", t in host_only))
+            steps.append(Step("constant", (), t.type, params))
+        else:
+            steps.append(step_of(t, [numbers[x] for x in t.inputs], t.labels))
+        numbers[t] = len(numbers)
+    if computed:
+        program = Program(tuple(t.type for t in given), tuple(steps), tuple(numbers[t] for t in computed))
+        slots |= {t: schedule.new_slot(t.type) for t in computed}
+        labels = tuple(sorted({label for step in steps for label in step.labels}))
+        schedule.calls.append(Call(program, tuple(slots[t] for t in given), tuple(slots[t] for t in computed), labels))
+    schedule.results = [Slot(slots[source].number, t.type) for source, t in zip(sources, outputs, strict=True)]
+    return schedule
