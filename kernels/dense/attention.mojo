@@ -24,10 +24,17 @@ struct Heads(ImplicitlyCopyable):
     var row_stride: Int
 
     def __init__(out self, data: Data[F32], numbers: InputTensor[dtype=DType.int64, rank=1, ...], at: Int):
-        self = Self(data.unsafe_offset(Int(numbers[at])), Int(numbers[at + 1]), Int(numbers[at + 2]), Int(numbers[at + 3]))
+        self = Self(
+            data.unsafe_offset(Int(numbers[at])),
+            Int(numbers[at + 1]),
+            Int(numbers[at + 2]),
+            Int(numbers[at + 3]),
+        )
 
     def matrix(self, batch: Int, head: Int) -> Matrix[F32]:
-        return Matrix(self.data.unsafe_offset(batch * self.batch_stride + head * self.head_stride), self.row_stride)
+        return Matrix(
+            self.data.unsafe_offset(batch * self.batch_stride + head * self.head_stride), self.row_stride
+        )
 
 
 @fieldwise_init
@@ -62,7 +69,9 @@ def exponentiate(scores: Data[F32], bias: Data[F32], n: Sizes) -> Float32:
     """Turns a row of scores into softmax's numerators, and returns their sum."""
     if n.has_bias:
         for i in range(0, n.keys, PANEL):
-            scores.unsafe_store(i, scores.unsafe_load[width=PANEL](i) + load_first(bias.unsafe_offset(i), n.keys - i))
+            scores.unsafe_store(
+                i, scores.unsafe_load[width=PANEL](i) + load_first(bias.unsafe_offset(i), n.keys - i)
+            )
     scores.unsafe_store(n.keys, Lanes[F32](neg_inf[F32]()))
     var largest = Lanes[F32](neg_inf[F32]())
     for i in range(0, n.keys, PANEL):
@@ -138,7 +147,8 @@ struct Attention:
         scale: InputTensor[dtype=F32, rank=1, ...],
         geometry: InputTensor[dtype=DType.int64, rank=1, ...],
     ):
-        """`geometry` is the fields of Sizes, then an offset and three strides for each of y, q, k, v and bias."""
+        """`geometry` is the fields of Sizes, then an offset and three strides for each of y, q, k, v and bias.
+        """
         comptime assert target == "cpu", "porttui_attention runs on the CPU only"
         attend(
             Heads(untracked(y.unsafe_ptr()), geometry, 8),

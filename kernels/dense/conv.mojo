@@ -36,7 +36,9 @@ def clear_run[dtype: DType](target: Data[dtype], count: Int):
 
 
 @no_inline
-def gather_windows[dtype: DType](var target: Data[dtype], x: Data[dtype], geometry: Geometry, first: Int, count: Int):
+def gather_windows[
+    dtype: DType
+](var target: Data[dtype], x: Data[dtype], geometry: Geometry, first: Int, count: Int):
     var g = geometry
     var pixel = first % g.pixels.outputs
     var line = first // g.pixels.outputs % g.lines.outputs
@@ -134,4 +136,6 @@ struct Conv:
         """`weights` is [groups, panels, taps * channels, PANEL]."""
         comptime assert target == "cpu", "porttui_conv runs on the CPU only"
         var g = Geometry(geometry)
-        convolve(untracked(x.unsafe_ptr()), untracked(weights.unsafe_ptr()), g, g.finish(y, columns, residual))
+        convolve(
+            untracked(x.unsafe_ptr()), untracked(weights.unsafe_ptr()), g, g.finish(y, columns, residual)
+        )

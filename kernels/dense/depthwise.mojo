@@ -16,7 +16,15 @@ comptime RUN = 4
 @always_inline
 def convolve_run[
     dtype: DType, //, run: Int
-](x: Data[dtype], weights: Data[dtype], g: Geometry, finish: Finish[dtype], line: Int, pixel: Int, channel: Int):
+](
+    x: Data[dtype],
+    weights: Data[dtype],
+    g: Geometry,
+    finish: Finish[dtype],
+    line: Int,
+    pixel: Int,
+    channel: Int,
+):
     """`run` outputs of one line. A run longer than one lies wholly inside the input, with a whole panel."""
     var totals = Array[Lanes[dtype], run](fill=0)
     var padded = align_up(g.groups, PANEL)
@@ -88,4 +96,6 @@ struct Depthwise:
         """One or two axes. `weights` is [taps, channels padded to whole panels]."""
         comptime assert target == "cpu", "porttui_depthwise runs on the CPU only"
         var g = Geometry(geometry)
-        convolve_channels(untracked(x.unsafe_ptr()), untracked(weights.unsafe_ptr()), g, g.finish(y, columns, residual))
+        convolve_channels(
+            untracked(x.unsafe_ptr()), untracked(weights.unsafe_ptr()), g, g.finish(y, columns, residual)
+        )

@@ -80,7 +80,15 @@ struct Finish[dtype: DType](ImplicitlyCopyable):
 @no_inline
 def multiply[
     dtype: DType
-](left: Matrix[dtype], rows: Int, depth: Int, panels: Data[dtype], first: Int, stop: Int, finish_to: Finish[dtype]):
+](
+    left: Matrix[dtype],
+    rows: Int,
+    depth: Int,
+    panels: Data[dtype],
+    first: Int,
+    stop: Int,
+    finish_to: Finish[dtype],
+):
     """Columns `first` (a multiple of PANEL) to `stop` of `left @ panels`."""
     var finish = finish_to
     var sums = stack_allocation[PANELS_AT_ONCE * ROWS * PANEL, dtype, alignment=64]()
@@ -96,7 +104,9 @@ def multiply[
             var height = ROWS if tile < tall_tiles else min(ROWS - 1, rows - row)
             var lines = left.moved(row, 0)
             # Each tile fetches a quarter of a panel, so weights arrive from memory before their turn.
-            var upcoming = right.unsafe_offset((4 * at_once + min(tile, 4 * at_once - 1)) * depth * (PANEL // 4))
+            var upcoming = right.unsafe_offset(
+                (4 * at_once + min(tile, 4 * at_once - 1)) * depth * (PANEL // 4)
+            )
             if at_once > 1:
                 multiply_tile[ROWS, PANELS_AT_ONCE](sums, lines, height, right, depth, upcoming)
             elif height == ROWS:
@@ -106,6 +116,8 @@ def multiply[
             for p in range(at_once):
                 var start = column + p * PANEL
                 for r in range(height):
-                    finish.write(sums.unsafe_load[width=PANEL]((p * ROWS + r) * PANEL), row + r, start, stop - start)
+                    finish.write(
+                        sums.unsafe_load[width=PANEL]((p * ROWS + r) * PANEL), row + r, start, stop - start
+                    )
             row += height
         column += at_once * PANEL

@@ -8,7 +8,9 @@ from std.sys.intrinsics import prefetch
 comptime PANEL = 16
 comptime ROWS = 6
 # Six rows of one panel fill AVX2's or NEON's registers; AVX-512 holds four panels.
-comptime PANELS_AT_ONCE = get_defined_int["PORTTUI_PANELS", 4 if simd_width_of[DType.float32]() >= 16 else 1]()
+comptime PANELS_AT_ONCE = get_defined_int[
+    "PORTTUI_PANELS", 4 if simd_width_of[DType.float32]() >= 16 else 1
+]()
 
 comptime Data[dtype: DType] = Pointer[Scalar[dtype], MutUntrackedOrigin]
 comptime Lanes[dtype: DType] = SIMD[dtype, PANEL]
@@ -66,7 +68,14 @@ struct Matrix[dtype: DType](ImplicitlyCopyable):
 @no_inline
 def multiply_tile[
     dtype: DType, //, rows: Int, panels: Int
-](sums: Data[dtype], left: Matrix[dtype], real_rows: Int, right: Data[dtype], depth: Int, upcoming: Data[dtype]):
+](
+    sums: Data[dtype],
+    left: Matrix[dtype],
+    real_rows: Int,
+    right: Data[dtype],
+    depth: Int,
+    upcoming: Data[dtype],
+):
     """Writes `left @ right` to `sums` [panels, ROWS, PANEL], and starts fetching `upcoming` meanwhile."""
     var totals = Array[Lanes[dtype], rows * panels](fill=0)
     var lines = Array[Data[dtype], rows](fill=left.data)
@@ -78,7 +87,9 @@ def multiply_tile[
         comptime for p in range(panels):
             var weights = right.unsafe_load[width=PANEL]((p * depth + k) * PANEL)
             comptime for r in range(rows):
-                totals[p * rows + r] = weights.fma(Lanes[dtype](lines[r].unsafe_load(k)), totals[p * rows + r])
+                totals[p * rows + r] = weights.fma(
+                    Lanes[dtype](lines[r].unsafe_load(k)), totals[p * rows + r]
+                )
 
     var whole = depth - depth % 4
     var k = 0

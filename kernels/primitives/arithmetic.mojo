@@ -3,38 +3,8 @@
 import extensibility
 from extensibility import InputTensor, OutputTensor, foreach
 from max.gpu.host import DeviceContext
-from std.math import isinf, isnan, sqrt
+from std.ffi import external_call
 from std.utils.coord import Coord
-from std.utils.numerics import nan
-
-
-def arctangent(x: Float64) -> Float64:
-    """Three halvings of the angle, then the Taylor series. It calls no libm, so GPUs can run it."""
-    var t = 1 / abs(x) if abs(x) > 1 else abs(x)
-    for _ in range(3):
-        t /= 1 + sqrt(1 + t * t)
-    var series = Float64(0)
-    for k in reversed(range(9)):
-        series = 1 / Float64(2 * k + 1) - t * t * series
-    var angle = 1.5707963267948966 - 8 * t * series if abs(x) > 1 else 8 * t * series
-    return -angle if x < 0 else angle
-
-
-def float_remainder(a: Float64, b: Float64) -> Float64:
-    """Exact, by long division: `a - trunc(a / b) * b` is not when the quotient is large."""
-    if b == 0 or isinf(a) or isnan(a) or isnan(b):
-        return nan[DType.float64]()
-    var rest = abs(a)
-    if rest < abs(b):
-        return a
-    var part = abs(b)
-    while part <= rest / 2:
-        part *= 2
-    while part >= abs(b):
-        if rest >= part:
-            rest -= part
-        part /= 2
-    return -rest if a < 0 else rest
 
 
 def integer_power[dtype: DType](var base: Scalar[dtype], var exponent: Scalar[dtype]) -> Scalar[dtype]:
@@ -52,10 +22,14 @@ def integer_power[dtype: DType](var base: Scalar[dtype], var exponent: Scalar[dt
 
 
 def compute[function: StaticString, dtype: DType](a: Scalar[dtype], b: Scalar[dtype]) -> Scalar[dtype]:
-    comptime if function == "atan":
-        return arctangent(a.cast[DType.float64]()).cast[dtype]()
-    elif dtype.is_floating_point():
-        return float_remainder(a.cast[DType.float64](), b.cast[DType.float64]()).cast[dtype]()
+    comptime if dtype.is_floating_point():
+        # These come from the C library, and so run on the CPU.
+        comptime if function == "pow" or function == "fmod":
+            return external_call[function, Float64](a.cast[DType.float64](), b.cast[DType.float64]()).cast[
+                dtype
+            ]()
+        else:
+            return external_call[function, Float64](a.cast[DType.float64]()).cast[dtype]()
     elif function == "int_div" or function == "fmod":
         if b == 0:
             return 0

@@ -71,7 +71,9 @@ struct StridedCopy:
             parallelize(copy_rows, parts)
         else:
 
-            def at[width: Int](index: Coord) {var source, var sizes, var strides, var rank} -> SIMD[y.dtype, width]:
+            def at[
+                width: Int
+            ](index: Coord) {var source, var sizes, var strides, var rank} -> SIMD[y.dtype, width]:
                 return source.unsafe_load(offset_of(Int(index[0].value()), sizes, strides, rank))
 
             foreach[target=target, simd_width=1](at, y, ctx)

@@ -40,14 +40,18 @@ def _everyday_programs(device: str) -> list[Program]:
     """Cheap graphs that the next model is likely to want. They join the first compile, to save a second."""
     x = px.placeholder(np.float32, (2, 3))
     unary = [px.apply(name, x) for name in ("relu", "gelu", "silu", "sigmoid", "tanh", "exp", "sqrt", "neg")]
-    binary = [px.apply(name, x, x) for name in ("add", "sub", "mul", "div", "maximum", "minimum", "leaky_relu")]
+    binary = [
+        px.apply(name, x, x) for name in ("add", "sub", "mul", "div", "maximum", "minimum", "leaky_relu")
+    ]
     moved = [px.transpose(x, (1, 0)), px.concat([x, x], 0), px.where(x > x, x, x)]
     return build([x], [*unary, *binary, *moved], device).schedule.programs()
 
 
 def _missing(programs: Iterable[Program], device: str) -> dict[str, Program]:
     keyed = {store.key_of(program, device): program for program in programs}
-    return {key: p for key, p in keyed.items() if not store.is_compiled(key) and store.failure_of(key) is None}
+    return {
+        key: p for key, p in keyed.items() if not store.is_compiled(key) and store.failure_of(key) is None
+    }
 
 
 def _compile(programs: Collection[Program], device: str) -> None:

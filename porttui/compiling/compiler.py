@@ -46,21 +46,34 @@ def compiled(
     started = time.monotonic()
     text = f"compiling {plural(len(programs), 'graph')} for MAX"
     progress.step(text)
-    folders = sorted({source for program in programs.values() for source in program.sources() if source.is_dir()})
-    request = Request(dict(programs), {folder: precompiled(folder) for folder in folders}, device, architecture)
+    folders = sorted(
+        {source for program in programs.values() for source in program.sources() if source.is_dir()}
+    )
+    request = Request(
+        dict(programs), {folder: precompiled(folder) for folder in folders}, device, architecture
+    )
     with tempfile.TemporaryDirectory(prefix="porttui-") as scratch:
         folder = Path(scratch)
         (folder / "request.pickle").write_bytes(pickle.dumps(request))
         command = [sys.executable, "-P", "-m", "porttui.compiling.child", scratch]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        if done.returncode in (1, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT):  # Not the program's fault.
+        if done.returncode in (
+            1,
+            -signal.SIGKILL,
+            -signal.SIGTERM,
+            -signal.SIGINT,
+        ):  # Not the program's fault.
             cause = done.stderr.strip().rpartition("\n")[2][-300:] or describe_exit(done.returncode)
-            raise PorttuiError(f"The MAX compiler stopped: {cause}", "Check free memory and disk.", CHECK_FAILED)
+            raise PorttuiError(
+                f"The MAX compiler stopped: {cause}", "Check free memory and disk.", CHECK_FAILED
+            )
         errors = read_json(folder / "errors.json")
         if done.returncode:
             errors = {WHOLE_COMPILE: f"the compiler crashed ({describe_exit(done.returncode)})"}
         if WHOLE_COMPILE in errors:  # Some errors are only printed.
-            printed = [line for line in done.stderr.splitlines() if "error" in line or "constraint failed" in line]
+            printed = [
+                line for line in done.stderr.splitlines() if "error" in line or "constraint failed" in line
+            ]
             errors[WHOLE_COMPILE] = "\n".join([errors[WHOLE_COMPILE], *printed])
         totals.graphs += len(programs)
         totals.seconds += time.monotonic() - started
@@ -92,7 +105,9 @@ def compile_into_store(programs: dict[str, Program], device: str) -> None:
         compile_into_store({key: programs[key] for key in suspects}, device)
         errors = dict.fromkeys(suspects, "")
     else:
-        errors = {next(iter(programs)) if key == WHOLE_COMPILE else key: error for key, error in errors.items()}
+        errors = {
+            next(iter(programs)) if key == WHOLE_COMPILE else key: error for key, error in errors.items()
+        }
         for key, error in errors.items():
             store.save_failure(key, error)
     compile_into_store({key: program for key, program in programs.items() if key not in errors}, device)

@@ -30,7 +30,9 @@ class Diagnostic:
 class MojoError(PorttuiError):
     def __init__(self, diagnostics: list[Diagnostic]) -> None:
         listed = [asdict(diagnostic) for diagnostic in diagnostics]
-        super().__init__(str(diagnostics[0]), "Mend that line and build again.", CHECK_FAILED, diagnostics=listed)
+        super().__init__(
+            str(diagnostics[0]), "Mend that line and build again.", CHECK_FAILED, diagnostics=listed
+        )
         self.diagnostics = diagnostics
 
 
@@ -43,7 +45,13 @@ def read_diagnostics(output: str, built: Path, source: Path) -> list[Diagnostic]
             place = record["diagnostic"]
             file = str(place["file"]).replace(str(built), str(source))
             if record["kind"] == "error":
-                found.append(Diagnostic(file, place["location"]["line"], place["location"]["column"], record["message"]))
+                found.append(
+                    Diagnostic(
+                        file, place["location"]["line"], place["location"]["column"], record["message"]
+                    )
+                )
         except (ValueError, KeyError, TypeError):
             continue
-    return found or [Diagnostic("", 0, 0, output.strip()[-600:] or "the Mojo compiler failed and said nothing")]
+    return found or [
+        Diagnostic("", 0, 0, output.strip()[-600:] or "the Mojo compiler failed and said nothing")
+    ]

@@ -27,7 +27,15 @@ def precompiled(folder: Path) -> Path:
             shutil.copyfile(file, snapshot / file.relative_to(folder))
         path = _path_for(snapshot)
         built = Path(scratch) / path.name
-        command = [mojo_executable(), "precompile", "--diagnostic-format", "json", str(snapshot), "-o", str(built)]
+        command = [
+            mojo_executable(),
+            "precompile",
+            "--diagnostic-format",
+            "json",
+            str(snapshot),
+            "-o",
+            str(built),
+        ]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
             raise MojoError(read_diagnostics(done.stdout + done.stderr, snapshot, folder))

@@ -79,6 +79,12 @@ def used_values(node: ir.Node) -> list[ir.Value]:
     return list(dict.fromkeys(used))
 
 
+def operands(node: ir.Node) -> list[ir.Value | None]:
+    """The node's inputs, then what its subgraphs capture."""
+    own = set(node.inputs)
+    return [*node.inputs, *(value for value in used_values(node) if value not in own)]
+
+
 def static_shape(value: ir.Value) -> tuple[int, ...] | None:
     """None where the shape depends on the data."""
     return value.shape.numpy() if value.shape is not None and value.shape.is_static() else None

@@ -51,7 +51,9 @@ def custom(
     return _call("custom", inputs, outputs, kernel=kernel, parameters=ordered, on_host=tuple(on_host))
 
 
-def max_ops(file: Path, function: str, inputs: Sequence[Tensor], outputs: Outputs, **keywords: Any) -> list[Tensor]:
+def max_ops(
+    file: Path, function: str, inputs: Sequence[Tensor], outputs: Outputs, **keywords: Any
+) -> list[Tensor]:
     """Call a Python function that takes and returns `max.graph` values. It compiles once per shape."""
     ordered = tuple(sorted(keywords.items()))
     return _call("max_ops", inputs, outputs, file=file, function=function, keywords=ordered)

@@ -25,16 +25,21 @@ def _erf(x: Array) -> Array:
 
 
 def _divide(a: Array, b: Array) -> Any:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+    return (a - np.fmod(a, b)) // b
 
 
-def _gelu_tanh(x: Array) -> Any:
-    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+def _gelu_tanh(x: Any, tanh: Callable[[Any], Any] = np.tanh) -> Any:
+    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
-def _keeping_nan(ops: Any, a: Any, b: Any, a_wins: Any) -> Any:
-    """MAX's own max and min drop NaN."""
+def _winner(ops: Any, a: Any, b: Any, a_wins: Any) -> Any:
+    """MAX's own max and min drop NaN. So does its `<`, which is "not >=": only `>` is used here."""
     return ops.where(ops.logical_or(a_wins, ops.is_nan(a)) if a.dtype.is_float() else a_wins, a, b)
+
+
+def _keeping_nan(name: str) -> Callable[..., Any]:
+    """For the ops that MAX makes a number of NaN in."""
+    return lambda ops, x: ops.where(ops.is_nan(x), x, getattr(ops, name)(x))
 
 
 def _builtin(name: str) -> Callable[..., Any]:
@@ -44,33 +49,35 @@ def _builtin(name: str) -> Callable[..., Any]:
 FUNCTIONS: dict[str, Function] = {
     "abs": Function("fi", np.abs, _builtin("abs")),
     "neg": Function("fi", np.negative, _builtin("negate")),
-    "exp": Function("f", np.exp, _builtin("exp")),
+    "exp": Function("f", np.exp, _keeping_nan("exp")),
     "log": Function("f", np.log, _builtin("log")),
     "log1p": Function("f", np.log1p, _builtin("log1p")),
     "sqrt": Function("f", np.sqrt, _builtin("sqrt")),
     "sin": Function("f", np.sin, _builtin("sin")),
     "cos": Function("f", np.cos, _builtin("cos")),
     "atan": Function("f", np.arctan, None),
-    "tanh": Function("f", np.tanh, _builtin("tanh")),
+    "tanh": Function("f", np.tanh, _keeping_nan("tanh")),
     "erf": Function("f", _erf, _builtin("erf")),
     "floor": Function("f", np.floor, _builtin("floor")),
     "ceil": Function("f", np.ceil, _builtin("ceil")),
     "round": Function("f", np.rint, _builtin("round")),
-    "sigmoid": Function("f", lambda x: 1 / (1 + np.exp(-x)), _builtin("sigmoid")),
-    "relu": Function("fi", lambda x: np.maximum(x, 0), lambda ops, x: ops.where(x < 0, 0, x)),
+    "sigmoid": Function("f", lambda x: 1 / (1 + np.exp(-x)), _keeping_nan("sigmoid")),
+    "relu": Function("fi", lambda x: np.maximum(x, 0), lambda ops, x: ops.where(ops.greater(0, x), 0, x)),
     "gelu": Function("f", lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))), _builtin("gelu")),
     "gelu_tanh": Function("f", _gelu_tanh, lambda ops, x: ops.gelu(x, "tanh")),
     "silu": Function("f", lambda x: x / (1 + np.exp(-x)), _builtin("silu")),
-    "leaky_relu": Function("f", lambda x, a: np.where(x < 0, x * a, x), lambda ops, x, a: ops.where(x < 0, x * a, x)),
+    "leaky_relu": Function(
+        "f", lambda x, a: np.where(x > 0, x, x * a), lambda ops, x, a: ops.where(x > 0, x, x * a)
+    ),
     "is_nan": Function("f", np.isnan, _builtin("is_nan"), gives_bool=True),
     "is_inf": Function("f", np.isinf, _builtin("is_inf"), gives_bool=True),
     "add": Function("fi", np.add, _builtin("add")),
     "sub": Function("fi", np.subtract, _builtin("sub")),
     "mul": Function("fi", np.multiply, _builtin("mul")),
-    "div": Function("f", _divide, _builtin("div")),
-    "pow": Function("f", np.power, _builtin("pow")),
-    "maximum": Function("fi", np.maximum, lambda ops, a, b: _keeping_nan(ops, a, b, a > b)),
-    "minimum": Function("fi", np.minimum, lambda ops, a, b: _keeping_nan(ops, a, b, a < b)),
+    "div": Function("f", np.divide, _builtin("div")),
+    "pow": Function("f", np.power, None),
+    "maximum": Function("fi", np.maximum, lambda ops, a, b: _winner(ops, a, b, a > b)),
+    "minimum": Function("fi", np.minimum, lambda ops, a, b: _winner(ops, a, b, b > a)),
     # MAX divides integers in float64, and has no bitwise ops. Division by zero gives zero.
     "int_div": Function("i", _divide, None),
     "int_pow": Function("i", lambda a, b: np.where((b >= 0) | (np.abs(a) == 1), a ** np.abs(b), 0), None),
@@ -89,6 +96,15 @@ FUNCTIONS: dict[str, Function] = {
     "xor": Function("b", np.logical_xor, _builtin("logical_xor")),
     "not": Function("b", np.logical_not, _builtin("logical_not")),
     "where": Function("fib", np.where, _builtin("where")),
+}
+
+# MAX's versions of these are accurate to float32 only, so float64 takes the C library's.
+APPROXIMATED = ("exp", "log", "log1p", "sin", "cos", "tanh", "erf")
+_COMPOSED: dict[str, Callable[[Tensor], Tensor]] = {
+    "sigmoid": lambda x: 1 / (1 + apply("exp", -x)),
+    "silu": lambda x: x / (1 + apply("exp", -x)),
+    "gelu": lambda x: 0.5 * x * (1 + apply("erf", x / math.sqrt(2))),
+    "gelu_tanh": lambda x: _gelu_tanh(x, lambda inner: apply("tanh", inner)),
 }
 
 
@@ -149,6 +165,8 @@ def apply(name: str, *operands: Operand) -> Tensor:
     if kind not in function.kinds:
         raise Declined(f"{name} is not defined for {like.dtype.name}")
     wide = _of_one_dtype(operands)
+    if like.dtype == np.float64 and name in _COMPOSED:
+        return _COMPOSED[name](*wide)
     return narrowed(_aligned(name, wide, bool if function.gives_bool else wide[0].dtype), like)
 
 

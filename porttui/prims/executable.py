@@ -47,7 +47,9 @@ class Executable:
         def reads(slots: Iterable[Slot]) -> list[_Read]:
             return [(n, None if held[n] == t else (max_dtype(t.dtype), t.shape)) for n, t in slots]
 
-        last_use = {s.number: i for i, call in enumerate(schedule.calls) for s in (*call.outputs, *call.inputs)}
+        last_use = {
+            s.number: i for i, call in enumerate(schedule.calls) for s in (*call.outputs, *call.inputs)
+        }
         for slot in schedule.results:
             last_use.pop(slot.number, None)
         models = {program: model_of(program) for program in schedule.programs()}
@@ -64,7 +66,9 @@ class Executable:
             if self.before_call is not None:
                 self.before_call(call)
             try:
-                results = model.execute(*[values[n] if to is None else values[n].view(*to) for n, to in reads])
+                results = model.execute(
+                    *[values[n] if to is None else values[n].view(*to) for n, to in reads]
+                )
             except (ValueError, RuntimeError) as error:
                 raise KernelError(_cause(error), call.labels) from error
             for slot, result in zip(call.outputs, results, strict=True):

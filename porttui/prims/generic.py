@@ -68,12 +68,19 @@ class _Builder:
         source = Tensor("input", (), bits, [base.size])
         self.slots[source] = self.slot(base)
         view = constant([offset, *(number for axis in axes for number in axis)], np.int64)
-        [copy] = custom(library_kernel("primitives", "strided_copy"), [source, view], [(bits, [t.size])], None, [1])
+        [copy] = custom(
+            library_kernel("primitives", "strided_copy"), [source, view], [(bits, [t.size])], None, [1]
+        )
         return self._custom(copy.inputs[0], t.labels if labels is None else labels)[0]
 
     def _call(self, t: Tensor, operands: Sequence[tuple[Slot, Names]], result: Type, **params: Any) -> Slot:
         types = tuple(Type(slot.type.dtype, tuple(names)) for slot, names in operands)
-        step = Step(t.op, tuple(range(len(types))), Type(result.dtype, ()), tuple(sorted({**t.params, **params}.items())))
+        step = Step(
+            t.op,
+            tuple(range(len(types))),
+            Type(result.dtype, ()),
+            tuple(sorted({**t.params, **params}.items())),
+        )
         output = self.schedule.new_slot(result)
         program = Program(types, (step,), (len(types),))
         self.schedule.calls.append(Call(program, tuple(slot for slot, _ in operands), (output,), t.labels))
@@ -118,8 +125,12 @@ class _Builder:
             return self._call(t, [(self.slot(x), "anb")], t.type)
         if t.op == "matmul":
             batch = math.prod(t.inputs[1].shape[:-2])
-            left, right, result = ((batch, m.size // (batch * m.shape[-1]), m.shape[-1]) for m in (*t.inputs, t))
-            return self._call(t, [(self._as(x, left), "bmk"), (self._as(t.inputs[1], right), "bkn")], Type(t.dtype, result))
+            left, right, result = (
+                (batch, m.size // (batch * m.shape[-1]), m.shape[-1]) for m in (*t.inputs, t)
+            )
+            return self._call(
+                t, [(self._as(x, left), "bmk"), (self._as(t.inputs[1], right), "bkn")], Type(t.dtype, result)
+            )
         rows = (t.size // t.shape[-1], t.shape[-1])
         vectors = [(self.slot(vector), "n") for vector in t.inputs[1:]]
         return self._call(t, [(self._as(x, rows), "an"), *vectors], Type(t.dtype, rows))
@@ -135,16 +146,22 @@ class _Builder:
 
     def _custom(self, t: Tensor, labels: tuple[int, ...]) -> list[Slot]:
         on_host = tuple(i for i in t.params["on_host"] if t.inputs[i].is_constant)
-        slots = [self.schedule.constant(x, True) if i in on_host else self.slot(x) for i, x in enumerate(t.inputs)]
+        slots = [
+            self.schedule.constant(x, True) if i in on_host else self.slot(x) for i, x in enumerate(t.inputs)
+        ]
         types = [Type(x.dtype, tuple(f"i{i}_{a}" for a in range(x.rank))) for i, x in enumerate(t.inputs)]
         outputs = []
         for i, (dtype, shape) in enumerate(t.params["outputs"]):
-            outputs.append(Type(dtype, tuple(None if n is None else f"o{i}_{a}" for a, n in enumerate(shape))))
+            outputs.append(
+                Type(dtype, tuple(None if n is None else f"o{i}_{a}" for a, n in enumerate(shape)))
+            )
             # An output's sizes arrive as the shape of an empty input, so the kernel needs no shape function.
             if names := [name for name in outputs[-1].shape if name]:
                 sizes = [n for n in shape if n is not None]
                 on_host += (len(slots),)
-                slots.append(self.schedule.constant(reshape(constant([], np.uint8), (*sizes, 0)), on_host=True))
+                slots.append(
+                    self.schedule.constant(reshape(constant([], np.uint8), (*sizes, 0)), on_host=True)
+                )
                 types.append(Type(np.dtype(np.uint8), (*names, "nothing")))
         params = tuple(sorted({**t.params, "outputs": tuple(outputs)}.items()))
         step = Step(t.op, tuple(range(len(t.inputs))), t.type, params)
@@ -153,7 +170,9 @@ class _Builder:
     def _static(self, t: Tensor, outputs: Sequence[Type]) -> list[Slot]:
         """For MAX's convolution and users' Python, which need their sizes."""
         slots = [self.slot(x) for x in t.inputs]
-        return self._multiple(step_of(t, range(len(slots))), [x.type for x in t.inputs], slots, outputs, t.labels)
+        return self._multiple(
+            step_of(t, range(len(slots))), [x.type for x in t.inputs], slots, outputs, t.labels
+        )
 
     def _multiple(
         self,

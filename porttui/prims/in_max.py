@@ -17,7 +17,9 @@ from .tensor import Type
 HOST = DeviceRef.CPU()
 
 
-def add_graph(module: Module, name: str, program: Program, device: DeviceRef, packages: Mapping[Path, Path]) -> None:
+def add_graph(
+    module: Module, name: str, program: Program, device: DeviceRef, packages: Mapping[Path, Path]
+) -> None:
     """`packages` maps each Mojo package's folder to its precompiled file."""
     places = [HOST if i in program.on_host else device for i in range(len(program.inputs))]
     types = [_type(t, place) for t, place in zip(program.inputs, places, strict=True)]
@@ -40,7 +42,9 @@ def _dtype(dtype: np.dtype[Any]) -> Any:
 
 def _type(t: Type, device: DeviceRef) -> TensorType:
     # A size that depends on the data needs a name of its own.
-    return TensorType(_dtype(t.dtype), [f"found{id(t)}_{i}" if n is None else n for i, n in enumerate(t.shape)], device)
+    return TensorType(
+        _dtype(t.dtype), [f"found{id(t)}_{i}" if n is None else n for i, n in enumerate(t.shape)], device
+    )
 
 
 def _on(value: Any, device: DeviceRef) -> Any:
@@ -79,11 +83,15 @@ def _custom(
     # A kernel that wants all its inputs on the host runs there.
     place = HOST if inputs and len(on_host) == len(inputs) else device
     values = [_on(x, HOST if i in on_host else place) for i, x in enumerate(inputs)]
-    results = ops.custom(kernel.name, place, values, [_type(t, place) for t in outputs], dict(parameters) or None)
+    results = ops.custom(
+        kernel.name, place, values, [_type(t, place) for t in outputs], dict(parameters) or None
+    )
     return [_on(result.tensor, device) for result in results]
 
 
-def _max_ops(step: Step, device: DeviceRef, *inputs: Any, file: Path, function: str, outputs: Any, keywords: Any) -> Any:
+def _max_ops(
+    step: Step, device: DeviceRef, *inputs: Any, file: Path, function: str, outputs: Any, keywords: Any
+) -> Any:
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(file.stem, None))
     # From source, as cached bytecode can miss an edit made within the same second.
     exec(compile(file.read_bytes(), file, "exec"), vars(module))

@@ -88,7 +88,9 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def pad(x: Tensor, pads: Sequence[tuple[int, int]], value: float | Tensor = 0) -> Tensor:
     """`pads` holds (before, after) for every axis; a negative amount crops."""
-    x = indexed(x, tuple(slice(max(-a, 0), max(n + min(b, 0), 0)) for (a, b), n in zip(pads, x.shape, strict=True)))
+    x = indexed(
+        x, tuple(slice(max(-a, 0), max(n + min(b, 0), 0)) for (a, b), n in zip(pads, x.shape, strict=True))
+    )
     pads = tuple((max(int(before), 0), max(int(after), 0)) for before, after in pads)
     if not any(before or after for before, after in pads):
         return x

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .elementwise import cast, narrowed, widened
+from .elementwise import apply, cast, narrowed, widened
 from .movement import full, move_axis, reshape
 from .tensor import Declined, Tensor, is_float
 
@@ -60,6 +60,9 @@ def cumsum(x: Tensor, axis: int) -> Tensor:
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
+    if x.dtype == np.float64:  # MAX's is accurate to float32 only.
+        powers = apply("exp", x - reduce("max", x, [axis]))
+        return powers / reduce("sum", powers, [axis])
     return narrowed(_along_last("softmax", x, axis), x)
 
 

@@ -83,6 +83,10 @@ def whole_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Schedule
         program = Program(tuple(t.type for t in given), tuple(steps), tuple(numbers[t] for t in computed))
         slots |= {t: schedule.new_slot(t.type) for t in computed}
         labels = tuple(sorted({label for step in steps for label in step.labels}))
-        schedule.calls.append(Call(program, tuple(slots[t] for t in given), tuple(slots[t] for t in computed), labels))
-    schedule.results = [Slot(slots[source].number, t.type) for source, t in zip(sources, outputs, strict=True)]
+        schedule.calls.append(
+            Call(program, tuple(slots[t] for t in given), tuple(slots[t] for t in computed), labels)
+        )
+    schedule.results = [
+        Slot(slots[source].number, t.type) for source, t in zip(sources, outputs, strict=True)
+    ]
     return schedule

@@ -28,7 +28,9 @@ def read_text(path: Path) -> tuple[str, str]:
     except OSError as error:
         raise PorttuiError(f"{path} cannot be read: {error.strerror}.", "Check the file.") from None
     if len(data) > MAX_BYTES:
-        raise PorttuiError(f"{path} is over the limit of {MAX_BYTES >> 20} MB.", "Pin ops by type or by glob.")
+        raise PorttuiError(
+            f"{path} is over the limit of {MAX_BYTES >> 20} MB.", "Pin ops by type or by glob."
+        )
     encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
@@ -36,7 +38,9 @@ def read_text(path: Path) -> tuple[str, str]:
         return data.decode(encoding), encoding
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise PorttuiError(f"{path}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
+        raise PorttuiError(
+            f"{path}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8."
+        ) from None
 
 
 def load_project(folder: Path) -> Project:
@@ -122,9 +126,13 @@ class _Reader:
         if type(version) is not int or version < 1:
             raise self.fail("format", f"`format` must be a whole number such as {FORMAT}, not {version!r}")
         if version > FORMAT:
-            raise self.fail("format", f"format {version} is newer than this porttui reads", "Upgrade porttui.")
+            raise self.fail(
+                "format", f"format {version} is newer than this porttui reads", "Upgrade porttui."
+            )
         self.table(FILE_NAME, document, ("format", "model", "images", "run", "ops"))
-        model = self.table("model", document.get("model", {}), ("path", "inputs", "shapes", "dynamic", "imports"))
+        model = self.table(
+            "model", document.get("model", {}), ("path", "inputs", "shapes", "dynamic", "imports")
+        )
         run = self.table("run", document.get("run", {}), ("device", "nsys", "kernels"))
         if "path" not in model:
             raise self.fail("model", "no model is named", 'Add `path = "model.onnx"` under [model].')

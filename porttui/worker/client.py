@@ -115,7 +115,11 @@ class Job:
         if last_words.get("message"):
             raise PorttuiError(f"{last_words['message']} ({how}).", last_words["hint"], CHECK_FAILED)
         doing = self._last.get("step", {}).get("text", "starting")
-        hint = "It may have run out of memory." if status == -signal.SIGKILL else "`porttui doctor` checks the tools."
+        hint = (
+            "It may have run out of memory."
+            if status == -signal.SIGKILL
+            else "`porttui doctor` checks the tools."
+        )
         raise PorttuiError(f"The worker process died ({how}) at: {doing}.", hint, CHECK_FAILED)
 
 

@@ -55,7 +55,9 @@ def _attention(t: Tensor, uses: Uses) -> Tensor | None:
     (query, query_scale), (key, key_scale) = (_unscaled(x, parts) for x in scores.inputs)
     with labelled(*sorted({label for part in (*parts, scores) for label in part.labels})):
         operands = [query, move_axis(key, -1, -2), value, query if bias is None else bias]
-        operands[3] = broadcast(operands[3], (*operands[3].shape[:-1], scores.shape[-1])) if bias is not None else query
+        operands[3] = (
+            broadcast(operands[3], (*operands[3].shape[:-1], scores.shape[-1])) if bias is not None else query
+        )
         return _call(t, operands, scale * query_scale * key_scale, bias is not None, guarded)
 
 

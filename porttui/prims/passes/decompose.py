@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..custom import Parameters, custom, library_kernel
-from ..elementwise import FUNCTIONS, apply, cast, where
+from ..elementwise import APPROXIMATED, FUNCTIONS, apply, cast, where
 from ..movement import broadcast, concat, pad, reshape
 from ..tensor import Tensor, constant
 from .dense import window_geometry
@@ -38,9 +38,12 @@ def _decompose(t: Tensor, uses: object) -> Tensor | None:
         return _kernel(t, "argsort", [reshape(x, (-1, x.shape[-1]))], t.params, on_host=[0])
     if t.op == "scatter":
         return _kernel(t, "scatter", t.inputs, t.params, on_host=[0, 1, 2]) if t.inputs[1].size else x
-    if (function := function_of(t)) and FUNCTIONS[function].in_max is None:
+    function = function_of(t)
+    if function and (
+        FUNCTIONS[function].in_max is None or (t.dtype == np.float64 and function in APPROXIMATED)
+    ):
         operands = [reshape(broadcast(operand, t.shape), [t.size]) for operand in (x, t.inputs[-1])]
-        return _kernel(t, "arithmetic", operands, t.params)
+        return _kernel(t, "arithmetic", operands, t.params, on_host=[0, 1] if t.dtype.kind == "f" else [])
     return None
 
 
@@ -87,9 +90,10 @@ def _reduce_middle(kind: str, x: Tensor) -> Tensor:
         is_best = apply("equal", x, _reduce_middle(kind[3:], x))
         is_best = is_best | apply("is_nan", x) if is_float else is_best
         return _plain("min", where(is_best, constant(np.arange(length).reshape(1, -1, 1), np.int64), length))
-    if kind in ("max", "min") and is_float:  # MAX's drop NaN.
-        has_nan = _plain("max", cast(apply("is_nan", x), x.dtype)) > 0
-        return where(has_nan, math.nan, _plain(kind, x))
+    if kind in ("max", "min") and is_float:  # MAX's drop NaN, and start from a finite number.
+        worst = -math.inf if kind == "max" else math.inf
+        found = _plain("max", where(apply("is_nan", x), 2, cast(~apply("equal", x, worst), x.dtype)))
+        return where(found > 1, math.nan, where(found > 0, _plain(kind, x), worst))
     if kind == "sum" and is_float and length > LONGEST_SUM:
         block = next((n for n in range(LONGEST_SUM, 31, -1) if length % n == 0), LONGEST_SUM)
         if length % block:

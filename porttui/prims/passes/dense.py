@@ -50,8 +50,16 @@ def _columns(e: Epilogue, groups: int) -> Tensor:
     """The bias and the activation's numbers, each padded as the weights are."""
     product, vectors = e.product, []
     for vector, default in ((e.bias, 0.0), (e.low, 0.0), (e.high, math.inf)):
-        vector = full(product.shape[-1:], default if product.dtype.kind == "f" else 0, product.dtype) if vector is None else vector
-        grouped = reshape(vector, (groups, -1)) if product.op == "conv" else broadcast(vector, (groups, vector.size))
+        vector = (
+            full(product.shape[-1:], default if product.dtype.kind == "f" else 0, product.dtype)
+            if vector is None
+            else vector
+        )
+        grouped = (
+            reshape(vector, (groups, -1))
+            if product.op == "conv"
+            else broadcast(vector, (groups, vector.size))
+        )
         vectors.append(_whole_panels(grouped))
     return concat(vectors, 0)
 
@@ -63,7 +71,9 @@ def _as_kernel(t: Tensor) -> Tensor:
     if e.product.op == "matmul":
         groups, depth = math.prod(weights.shape[:-2]), x.shape[-1]
         rows = t.size // (groups * filters)
-        weights = _packed(reshape(weights if e.scale is None else weights * e.scale, (groups, depth, filters)))
+        weights = _packed(
+            reshape(weights if e.scale is None else weights * e.scale, (groups, depth, filters))
+        )
         axes = [*_UNIT_AXIS, *_UNIT_AXIS, rows, rows, 1, 1, 0, 1]
         sizes = [1, groups, depth, filters, depth, rows * depth, filters, rows * filters]
     else:
@@ -77,6 +87,12 @@ def _as_kernel(t: Tensor) -> Tensor:
         else:
             weights = _packed(transpose(reshape(weights, (groups, filters // groups, -1)), (0, 2, 1)))
     finish = [e.bias is not None, bool(residual), ACTIVATIONS.index(e.activation)]
-    inputs = [x, weights, _columns(e, groups), *(residual or [x]), constant([*axes, *sizes, *finish], np.int64)]
+    inputs = [
+        x,
+        weights,
+        _columns(e, groups),
+        *(residual or [x]),
+        constant([*axes, *sizes, *finish], np.int64),
+    ]
     flat = [reshape(tensor, [tensor.size]) for tensor in inputs]
     return reshape(custom(library_kernel("dense", kernel), flat, [(t.dtype, [t.size])])[0], t.shape)

@@ -76,5 +76,7 @@ def _reshape_first(source: Tensor, shape: Sequence[int]) -> Tensor | None:
         left //= size
         places.append((start, index))
     inner = [index for _, index in sorted(places)]
-    inner_tensor = reshape(base.inputs[0] if base.op == "reshape" else base, [shape[index] for index in inner])
+    inner_tensor = reshape(
+        base.inputs[0] if base.op == "reshape" else base, [shape[index] for index in inner]
+    )
     return transpose(inner_tensor, [inner.index(index) for index in range(len(shape))])

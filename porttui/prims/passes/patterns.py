@@ -15,7 +15,9 @@ Uses = Counter[Tensor]
 
 def recognise_patterns(outputs: Sequence[Tensor]) -> list[Tensor]:
     def rule(t: Tensor, uses: Uses) -> Tensor | None:
-        attempts = (pattern(t, uses) for pattern in (_idle, _activation, _leaky, _layer_norm, _norm_affine, _padded))
+        attempts = (
+            pattern(t, uses) for pattern in (_idle, _activation, _leaky, _layer_norm, _norm_affine, _padded)
+        )
         return next((found for found in attempts if found is not None), None)
 
     return rewrite(outputs, rule)
@@ -102,7 +104,9 @@ def _norm_affine(t: Tensor, uses: Uses) -> Tensor | None:
     if (function := function_of(t)) not in ("mul", "add"):
         return None
     for norm, other in (t.inputs, t.inputs[::-1]):
-        is_vector = other.is_constant and other.size == other.shape[-1:][0] == t.shape[-1] if t.rank else False
+        is_vector = (
+            other.is_constant and other.size == other.shape[-1:][0] == t.shape[-1] if t.rank else False
+        )
         if norm.op == "layer_norm" and uses[norm] == 1 and is_vector and norm.shape == t.shape:
             x, scale, bias = norm.inputs
             vector = reshape(other, [other.size])

@@ -17,7 +17,9 @@ def run_time_order(outputs: Sequence[Tensor]) -> list[Tensor]:
     return in_order(outputs, lambda t: not t.is_constant)
 
 
-def rebuilt(t: Tensor, inputs: Sequence[Tensor], shape: Sequence[int] | None = None, **params: object) -> Tensor:
+def rebuilt(
+    t: Tensor, inputs: Sequence[Tensor], shape: Sequence[int] | None = None, **params: object
+) -> Tensor:
     result = Tensor(t.op, inputs, t.dtype, t.shape if shape is None else shape, **{**t.params, **params})
     result.labels = t.labels
     return result

@@ -1,0 +1,49 @@
+import shlex
+
+import click
+
+from porttui.cli.printing import say, show_table
+from porttui.cli.running import Result, finish, project_command, run_job
+from porttui.cli.wording import CHECK_STYLES, counts, place
+from porttui.text import plural
+
+
+@project_command("report")
+@click.option("--nodes", is_flag=True, help="List every node too (in JSON, under `graph`).")
+def command(nodes: bool) -> None:
+    """List every op: its count, where it runs and why. Compiles nothing."""
+    finish(run_job("report", nodes=nodes), _show)
+
+
+def _show(report: Result) -> None:
+    if "graph" in report:
+        rows = [(n["name"], n["op"], n["runs_on"], n["check"], n["module"]) for n in report["graph"]]
+        show_table(["node", "op", "runs on", "check", "module"], rows)
+        say("")
+    show_table(
+        ["op", "count", "runs on", "check", "why"],
+        [
+            (
+                op["op"],
+                op["count"],
+                place(op),
+                (op["check"], CHECK_STYLES.get(op["check"], "dim")),
+                op["reason"],
+            )
+            for op in report["ops"]
+        ],
+        right=[1],
+    )
+    say(f"\n{report['name']}: {counts(report['nodes'])}, in {plural(report['segments'], 'MAX segment')}.")
+    for note in report["notes"]:
+        say(note, "yellow")
+    say(f"Next: porttui {_next_command(report)}")
+
+
+def _next_command(report: Result) -> str:
+    for op in report["ops"]:
+        if op["runs_on"] == "fallback":
+            if op["pinned_by"]:
+                return f"use {shlex.quote(op['pinned_by'])} auto"
+            return f"{'test' if op['kernel'] else 'scaffold'} {shlex.quote(op['op'])}"
+    return "profile" if all(op["check"] == "pass" for op in report["ops"]) else "run"

@@ -1,0 +1,81 @@
+"""Run the hybrid and compare it with the reference."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from porttui.compiling.compiler import totals
+from porttui.errors import PorttuiError
+from porttui.files import replacing
+from porttui.graph.model import Arrays
+from porttui.graph.nodes import op_name
+from porttui.importing import load_model
+from porttui.importing.inputs import load_inputs, samples
+from porttui.planning.checks import Check, record
+from porttui.planning.report import publish, refresh
+from porttui.planning.results import save_result
+from porttui.project import load_project
+from porttui.running import Hybrid
+from porttui.running.checked import checked_run, open_tested_port
+
+
+def run(
+    folder: Path,
+    inputs: str | None = None,
+    outputs: str | None = None,
+    require_max: bool = False,
+    optimised: bool = False,
+) -> dict[str, Any]:
+    project = load_project(folder)
+    given = load_inputs(project, load_model(project), Path(inputs)) if inputs else None
+    if outputs:
+        _check_destination(
+            Path(outputs), [project.model, project.file, inputs and Path(inputs), *project.samples]
+        )
+    port = open_tested_port(folder, given)
+    hybrid = Hybrid(port, "optimised" if optimised else "quick")
+    arrays, verdict = checked_run(hybrid, [given] if given else samples(project, port.model))
+    if outputs:
+        _save(Path(outputs), arrays)
+
+    left = {op_name(node): placement.reason for node, placement in port.plan.items() if not placement.on_max}
+    result = {
+        "ok": verdict["match"] and not (require_max and left),
+        **verdict,
+        "nodes": port.counts(),
+        "segments": len(hybrid.segments),
+        "fallback": [{"op": op, "reason": reason} for op, reason in left.items()],
+        "require_max": require_max,
+        "compiled": totals.graphs,
+        "compile_seconds": round(totals.seconds, 1),
+        "saved": outputs,
+    }
+    if given and port.model.fingerprint != load_model(project).fingerprint:
+        refresh(folder)  # Another specialisation says nothing about the nodes in the report.
+        return result
+    found = Check("pass", "the whole model matched the reference", "run")
+    if not verdict["match"]:
+        found = Check("untested", "the whole model differs from the reference; `verify` finds the op", "run")
+    record(port, {node: found for node, placement in port.plan.items() if placement.on_max})
+    save_result(port, "run", result)
+    publish(port)
+    return result
+
+
+def _check_destination(path: Path, sources: list[Any]) -> None:
+    if path.is_dir() or any(
+        isinstance(source, Path) and source.resolve() == path.resolve() for source in sources
+    ):
+        raise PorttuiError(
+            f"{path} is a folder or one of this run's inputs.", "Name another file for --outputs."
+        )
+
+
+def _save(path: Path, arrays: Arrays) -> None:
+    """`numpy.savez` takes names as keywords, so it cannot save an output named "file"."""
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)

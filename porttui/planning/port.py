@@ -1,0 +1,112 @@
+"""A project with its model and its plan: what every job starts from."""
+
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+from filelock import FileLock
+
+from porttui import progress
+from porttui.extensions import Extension, apply_fusions, load_extensions
+from porttui.extensions.verdicts import Status, status
+from porttui.files import digest, folder_digest, read_json, write_json
+from porttui.graph.model import Arrays, Model
+from porttui.graph.nodes import used_values
+from porttui.graph.selection import Selectors
+from porttui.importing import load_model
+from porttui.planning.partition import partition
+from porttui.planning.placement import Placement, Placer
+from porttui.project import Project, load_project
+from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, versions
+
+
+@cache
+def _toolchain_digest() -> str:
+    """Everything of ours and of MAX's that a result on MAX depends on."""
+    code = [folder_digest(PACKAGE / name, "*.py") for name in ("prims", "lowerings")]
+    return digest(versions(), code, folder_digest(KERNEL_LIBRARY, "*.mojo"))
+
+
+@dataclass
+class Port:
+    project: Project
+    # With the user's fusions applied.
+    model: Model
+    statuses: dict[Extension, Status]
+    plan: dict[ir.Node, Placement] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._placer = Placer(self.project, self.model.opset, self.statuses)
+        self._limits = Selectors(s for s, choice in self.project.ops.items() if choice.tolerance)
+        self._keys: dict[object, str] = {}
+        self.plan = {node: self._placer.place(node) for node in self.model.nodes}
+        refusals = read_json(self._refusals)
+        for node in self.model.nodes if refusals else ():
+            key, reason = refusals.get(node.name or "", (None, ""))
+            if key == self.key_of(node):
+                self.plan[node] = self._placer.fallback(node, reason)
+
+    @property
+    def _refusals(self) -> Path:
+        return self.project.results / "refusals.json"
+
+    def refuse(self, reasons: dict[ir.Node, str], remember: bool = True) -> None:
+        """Move nodes that turned out not to work to the fallback, until something they depend on changes."""
+        if remember:
+            with FileLock(self._refusals.with_suffix(".lock")):
+                new = {node.name: (self.key_of(node), reason) for node, reason in reasons.items()}
+                write_json(self._refusals, read_json(self._refusals) | new)
+        for node, reason in reasons.items():
+            self.plan[node] = self._placer.fallback(node, reason)
+
+    @cached_property
+    def index(self) -> dict[ir.Node, int]:
+        """Each node's place in the model, which is its label in traces and profiles."""
+        return {node: index for index, node in enumerate(self.model.nodes)}
+
+    def tolerance_of(self, node: ir.Node) -> float | None:
+        return next((self.project.ops[selector].tolerance for selector in self._limits.covering(node)), None)
+
+    def key_of(self, node: ir.Node) -> str:
+        """A hash of everything that the node's result and its verdict depend on."""
+        placement = self.plan[node]
+        how = (placement.runs_on, placement.is_builtin, placement.extension and placement.extension.digest)
+        if (choice := (how, self.tolerance_of(node))) not in self._keys:
+            self._keys[choice] = digest(
+                self.model.fingerprint, self.project.device, _toolchain_digest(), choice
+            )
+        return self._keys[choice]
+
+    def state(self) -> str:
+        """A hash of everything that a whole-model result depends on."""
+        return digest(self.model.fingerprint, [self.key_of(node) for node in self.model.nodes])
+
+    def counts(self) -> dict[str, int]:
+        places = [placement.runs_on for placement in self.plan.values()]
+        return {"total": len(places), **{place: places.count(place) for place in ("max", "mojo", "fallback")}}
+
+    def is_static(self, node: ir.Node) -> bool:
+        """Whether it is compiled ahead, as part of a segment."""
+        return self.plan[node].on_max and not self.plan[node].is_dynamic
+
+    def stages(self) -> list[list[ir.Node]]:
+        """In running order: each is a MAX segment, or nodes that run one by one."""
+
+        def producers(node: ir.Node) -> list[ir.Node]:
+            return [producer for value in used_values(node) if (producer := value.producer()) in self.plan]  # type: ignore[misc]
+
+        return partition(self.model.nodes, producers, self.is_static)
+
+
+def open_port(folder: Path, inputs: Arrays | None = None) -> Port:
+    """With `inputs`, the model is specialised to their shapes rather than to the example's."""
+    project = load_project(folder)
+    extensions = load_extensions(project)
+    example = model = apply_fusions(load_model(project), extensions)
+    if inputs is not None and any(
+        inputs[name].shape != array.shape for name, array in example.inputs.items()
+    ):
+        model = apply_fusions(load_model(project, inputs=inputs), extensions)
+    progress.step("planning")
+    return Port(project, model, {extension: status(project, example, extension) for extension in extensions})

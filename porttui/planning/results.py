@@ -1,0 +1,19 @@
+"""The latest result of each whole-model job, for the summary."""
+
+from typing import Any
+
+from porttui.files import read_json, write_json
+from porttui.planning.port import Port
+
+
+def save_result(port: Port, job: str, result: dict[str, Any]) -> None:
+    write_json(port.project.results / "latest" / f"{job}.json", {**result, "state": port.state()})
+
+
+def latest_results(port: Port) -> dict[str, dict[str, Any]]:
+    """By job. `stale` says that the model or the plan has changed since."""
+    state = port.state()
+    stored = {path.stem: read_json(path) for path in (port.project.results / "latest").glob("[!.]*.json")}
+    return {
+        job: {**result, "stale": result.get("state") != state} for job, result in stored.items() if result
+    }

@@ -1,0 +1,55 @@
+"""Run the hybrid and compare it with the reference: the step behind every green mark and every time."""
+
+from pathlib import Path
+from typing import Any
+
+from porttui import progress
+from porttui.checking.compare import compare
+from porttui.graph.model import Arrays
+from porttui.planning.port import Port, open_port
+from porttui.running.hybrid import Hybrid
+
+
+def open_tested_port(folder: Path, inputs: Arrays | None = None) -> Port:
+    """Like `open_port`, after testing the kernels that await a test, since passing decides where they run."""
+    port = open_port(folder)
+    if any(status.check in ("stale", "untested") for status in port.statuses.values()):
+        from porttui.workbench.testing import test_pending
+
+        if test_pending(port.project, port.model):
+            return open_port(folder, inputs)
+    return port if inputs is None else open_port(folder, inputs)
+
+
+def checked_run(hybrid: Hybrid, samples: list[Arrays]) -> tuple[Arrays, dict[str, Any]]:
+    """The first sample's outputs, and JSON: `match`, and under `outputs` each one's worst comparison."""
+    hybrid.prepare()
+    progress.step("running the port")
+    for segment in hybrid.segments:
+        segment.blame_crashes()
+    actual = [hybrid(sample) for sample in samples]
+    for segment in hybrid.segments:
+        segment.executable.before_call = None
+    progress.if_killed(None)
+
+    progress.step("running the reference")
+    from porttui.reference.original import load_original
+
+    port = hybrid.port
+    original = load_original(port.project, port.model)
+    expected = [original(sample) for sample in samples]
+    outputs = []
+    for name in port.model.output_names:
+        comparisons = [compare(got[name], wanted[name]) for got, wanted in zip(actual, expected, strict=True)]
+        worst = max(comparisons, key=lambda c: (not c.match, bool(c.note), c.error or 0))
+        outputs.append({"name": name, "sample": comparisons.index(worst), **worst.as_json()})
+        if worst.match and worst.note:
+            progress.notice(f"Output {name}: {worst.note}.")
+    if port.model.inputs_are_generated and samples[0] is port.model.inputs:
+        progress.notice("The inputs are generated. Real ones make a better test: set `inputs` in port.toml.")
+    verdict = {
+        "match": all(output["match"] for output in outputs),
+        "outputs": outputs,
+        "reference": original.label,
+    }
+    return actual[0], {**verdict, "build": hybrid.build, "samples": len(samples)}

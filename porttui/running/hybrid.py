@@ -1,0 +1,144 @@
+"""The whole model: each node on MAX where it can be, and on the fallback where it cannot yet."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from porttui import prims as px
+from porttui import progress
+from porttui.compiling import CompileError, prepare
+from porttui.errors import CHECK_FAILED, PorttuiError
+from porttui.graph.model import Arrays
+from porttui.graph.nodes import op_name, used_values
+from porttui.planning.port import Port
+from porttui.prims.executable import KernelError
+from porttui.running.steps import DynamicNode, FallbackNode, NodeDeclined, Segment, Step, as_array
+
+# Runs a step on its inputs. The profiler passes one that wraps each step in a range.
+Runner = Callable[[Step, list[Any]], Sequence[Any]]
+
+
+class Hybrid:
+    def __init__(self, port: Port, build: str = "quick") -> None:
+        self.port = port
+        self.steps: list[Step] = []
+        self._mode = build
+        # Segments, by their first node, whose optimised build failed.
+        self._demoted: set[ir.Node] = set()
+        self._finished: list[list[ir.Value]] | None = None
+
+    @property
+    def build(self) -> str:
+        """Which build the results come from: "quick", "optimised" or "partly optimised"."""
+        return "partly optimised" if self._demoted else self._mode
+
+    @property
+    def segments(self) -> list[Segment]:
+        return [step for step in self.steps if isinstance(step, Segment)]
+
+    def prepare(self) -> None:
+        """Compile what is missing. A node that turns out not to work moves to the fallback, with a notice."""
+        while self._finished is None:
+            try:
+                self.trace()
+                prepare(segment.executable for segment in self.segments)
+            except NodeDeclined as declined:
+                self._refuse({declined.node: str(declined)})
+            except CompileError as error:
+                self._recover(error)
+            else:
+                self._finished = self._last_uses()
+
+    def trace(self) -> None:
+        """Fill `steps`, compiling nothing."""
+        progress.step("tracing")
+        port, stages = self.port, self.port.stages()
+        stage_of = {node: index for index, stage in enumerate(stages) for node in stage}
+        crossing = set(port.model.graph.outputs)
+        for node, stage in stage_of.items():
+            crossing.update(v for v in used_values(node) if stage_of.get(v.producer(), stage) != stage)  # type: ignore[arg-type]
+        folded: dict[ir.Value, px.Tensor] = {}
+        self.steps = []
+        for nodes in stages:
+            if port.is_static(nodes[0]):
+                mode = "quick" if nodes[0] in self._demoted else self._mode
+                self.steps.append(Segment(port, nodes, mode, crossing.__contains__, folded))
+            else:
+                self.steps += [(DynamicNode if port.plan[n].on_max else FallbackNode)(port, n) for n in nodes]
+
+    def _recover(self, error: CompileError) -> None:
+        failed = [segment for segment in self.segments if not segment.executable.is_loaded]
+        if optimised := [segment.nodes[0] for segment in failed if segment.mode == "optimised"]:
+            progress.notice(
+                f"A segment runs on the quick build, as MAX cannot compile it whole: {summarised(error.cause)}"
+            )
+            self._demoted.update(optimised)
+        elif error.causes:
+            nodes = self.port.model.nodes
+            self._refuse(
+                {nodes[i]: f"MAX cannot compile it: {summarised(why)}" for i, why in error.causes.items()}
+            )
+        else:
+            raise error
+
+    def _refuse(self, reasons: dict[ir.Node, str], remember: bool = True) -> None:
+        for node, reason in reasons.items():
+            progress.notice(f"{op_name(node)} moves to the fallback: {reason}")
+        self.port.refuse(reasons, remember)
+        self._finished = None
+
+    def _last_uses(self) -> list[list[ir.Value]]:
+        last = {value: i for i, step in enumerate(self.steps) for value in (*step.outputs, *step.inputs)}
+        for value in self.port.model.graph.outputs:
+            last.pop(value, None)
+        finished: list[list[ir.Value]] = [[] for _ in self.steps]
+        for value, index in last.items():
+            finished[index].append(value)
+        return finished
+
+    def run(self, inputs: Sequence[Any], runner: Runner | None = None) -> list[Any]:
+        """Inputs and outputs in the model's order: arrays, Buffers or torch tensors, with no conversion at the ends."""
+        while True:
+            self.prepare()
+            try:
+                return self._run(inputs, runner)
+            except NodeDeclined as declined:  # For this data only, so it is not remembered.
+                self._refuse({declined.node: str(declined)}, remember=False)
+            except CompileError as error:
+                self._recover(error)
+            except KernelError as error:
+                nodes = [self.port.model.nodes[label] for label in error.labels]
+                users = [node for node in nodes if self.port.plan[node].extension]
+                where = op_name((users or nodes)[0]) if users or len(nodes) == 1 else "A MAX segment"
+                hint = (
+                    f"`porttui test {where}` shows more."
+                    if users
+                    else "Check the inputs, or run `porttui verify`."
+                )
+                raise PorttuiError(f"{where} failed while running: {error}", hint, CHECK_FAILED) from None
+
+    def _run(self, inputs: Sequence[Any], runner: Runner | None) -> list[Any]:
+        graph = self.port.model.graph
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        for step, finished in zip(self.steps, self._finished or (), strict=True):
+            given = [values[value] for value in step.inputs]
+            results = step(*given) if runner is None else runner(step, given)
+            values.update(zip(step.outputs, results, strict=True))
+            for value in finished:
+                del values[value]
+        return [values[v] if v.const_value is None else v.const_value.numpy() for v in graph.outputs]
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Arrays:
+        model = self.port.model
+        results = self.run([inputs[name] for name in model.inputs])
+        return dict(zip(model.output_names, map(as_array, results), strict=True))
+
+
+def summarised(error: str) -> str:
+    """The lines of a compiler's output that say what is wrong."""
+    lines = [line.strip() for line in error.splitlines() if line.strip()]
+    telling = [line for line in lines if "constraint failed" in line] or [
+        line for line in lines if "error" in line
+    ]
+    return " ".join(dict.fromkeys(telling or lines))[:400]

@@ -1,0 +1,179 @@
+"""The three kinds of step in a hybrid run. Values pass between them by DLPack, without copies."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+from max.driver import Buffer
+
+from porttui import prims as px
+from porttui import progress
+from porttui.compiling import MaxEvaluator, build
+from porttui.compiling.buffers import to_array, to_buffer
+from porttui.graph.nodes import op_name, operands
+from porttui.planning.placement import stand_in
+from porttui.planning.port import Port
+from porttui.prims.buffers import type_of
+from porttui.prims.evaluation import evaluating
+from porttui.prims.schedule import Call
+from porttui.tracing import weight
+
+
+class NodeDeclined(Exception):
+    """A lowering that the plan counted on has refused, now that it sees the real weights or data."""
+
+    def __init__(self, node: ir.Node, reason: str) -> None:
+        super().__init__(reason)
+        self.node = node
+
+
+class Step:
+    """Called with a Buffer or torch tensor for each of `inputs`; returns one for each of `outputs`."""
+
+    on_max: bool
+    nodes: list[ir.Node]
+    inputs: list[ir.Value]
+    outputs: list[ir.Value]
+
+    def __call__(self, *values: Any) -> Sequence[Any]:
+        raise NotImplementedError
+
+
+class Segment(Step):
+    """Nodes with static shapes, traced once and run on MAX together."""
+
+    on_max = True
+
+    def __init__(
+        self,
+        port: Port,
+        nodes: list[ir.Node],
+        mode: str,
+        wanted: Callable[[ir.Value], bool] | None = None,
+        folded: dict[ir.Value, px.Tensor] | None = None,
+    ) -> None:
+        """`wanted` picks the outputs; by default, all. `folded` shares nodes' constant results between segments."""
+        self.nodes, self.mode, self._port = nodes, mode, port
+        folded = {} if folded is None else folded
+        traced: dict[ir.Value, px.Tensor] = {}
+        self.inputs = []
+        for node in nodes:
+            for value in operands(node):
+                if value is not None and value not in traced:
+                    traced[value] = folded[value] if value in folded else stand_in(value)
+                    self.inputs += [] if traced[value].is_constant else [value]
+            try:
+                with px.labelled(port.index[node]):
+                    results = port.plan[node].lower(
+                        node, [v and traced[v] for v in operands(node)], port.model.opset
+                    )
+            except px.Declined as reason:
+                raise NodeDeclined(node, str(reason)) from None
+            for value, result in zip(node.outputs, results, strict=True):
+                if result is not None:
+                    traced[value] = result
+                    folded |= {value: result} if result.is_constant else {}
+        self.outputs = [
+            v for node in nodes for v in node.outputs if v in traced and (wanted is None or wanted(v))
+        ]
+        builtin = {port.index[node] for node in nodes if port.plan[node].is_builtin}
+        inputs, outputs = ([traced[value] for value in values] for values in (self.inputs, self.outputs))
+        self.executable = build(inputs, outputs, port.project.device, mode, builtin)
+
+    def blame_crashes(self) -> None:
+        """Have the user's kernel named if it takes the process down. It costs time, so timed runs go without."""
+        plan, nodes = self._port.plan, self._port.model.nodes
+
+        def announce(call: Call | None) -> None:
+            suspects = [nodes[label] for label in call.labels if plan[nodes[label]].extension] if call else []
+            if suspects or self._is_blaming:
+                _blame(self._port, suspects)
+            self._is_blaming = bool(suspects)
+
+        self._is_blaming = False
+        self.executable.before_call = announce
+
+    def __call__(self, *values: Any) -> Sequence[Any]:
+        device = self.executable.device
+        return self.executable(*[v if isinstance(v, Buffer) else to_buffer(v, device) for v in values])
+
+
+def _blame(port: Port, nodes: list[ir.Node]) -> None:
+    if not nodes or (extension := port.plan[nodes[0]].extension) is None:
+        progress.if_killed(None)
+        return
+    op = op_name(nodes[0])
+    hint = (
+        f"`porttui test {op} --sanitize` finds the line; `porttui use {op} torch` runs the model without it."
+    )
+    progress.if_killed(f"The kernel for {op}, {port.project.shown(extension.file)}, crashed", hint)
+
+
+class DynamicNode(Step):
+    """A node on MAX whose shapes depend on the data. It is traced on every run, so no answer is ever reused."""
+
+    on_max = True
+
+    def __init__(self, port: Port, node: ir.Node) -> None:
+        self.nodes, self._port = [node], port
+        self.inputs = [v for v in dict.fromkeys(operands(node)) if v is not None and v.const_value is None]
+        self.outputs = [value for value in node.outputs if value.name]
+        self._evaluator = MaxEvaluator(port.project.device)
+
+    def __call__(self, *values: Any) -> Sequence[Any]:
+        [node], port = self.nodes, self._port
+        buffers = [to_buffer(value, port.project.device) for value in values]
+        try:
+            given = {v: px.placeholder(*type_of(b), b) for v, b in zip(self.inputs, buffers, strict=True)}
+            inputs = [v and (given[v] if v in given else weight(v)) for v in operands(node)]
+            with evaluating(self._evaluator), px.labelled(port.index[node]):
+                results = port.plan[node].lower(node, inputs, port.model.opset)
+                return [t.data for t in self._evaluator.compute([t for t in results if t is not None])]
+        except px.Declined as reason:
+            raise NodeDeclined(node, str(reason)) from None
+
+
+class FallbackNode(Step):
+    on_max = False
+
+    def __init__(self, port: Port, node: ir.Node) -> None:
+        # Imported here, so that a finished port never loads torch.
+        from porttui.reference import custom_ops
+        from porttui.reference.fallback import fallback_for
+        from porttui.reference.tensors import to_torch, torch_device
+
+        custom_ops.register(port.project)
+        self.nodes, self._operands = [node], operands(node)
+        present = [value for value in dict.fromkeys(self._operands) if value is not None]
+        self.inputs = [value for value in present if value.const_value is None]
+        self.outputs = [value for value in node.outputs if value.name]
+        device = torch_device(port.project.device)
+        self._weights = {
+            v: to_torch(v.const_value.numpy()).to(device) for v in present if v.const_value is not None
+        }
+        self._function = fallback_for(node, port.model, device)
+
+    def __call__(self, *values: Any) -> Sequence[Any]:
+        given = {**self._weights, **{v: as_torch(x) for v, x in zip(self.inputs, values, strict=True)}}
+        results = self._function(*[value and given[value] for value in self._operands])
+        return [result for value, result in zip(self.nodes[0].outputs, results, strict=False) if value.name]
+
+
+def as_torch(value: Any) -> Any:
+    import torch
+
+    from porttui.reference.tensors import to_torch
+
+    if isinstance(value, Buffer):
+        return torch.from_dlpack(value) if value.num_elements else to_torch(to_array(value))
+    return value if isinstance(value, torch.Tensor | list) else to_torch(value)
+
+
+def as_array(value: Any) -> Any:
+    if isinstance(value, Buffer):
+        return to_array(value)
+    if not hasattr(value, "detach"):
+        return value
+    from porttui.reference.tensors import to_numpy
+
+    return to_numpy(value)
