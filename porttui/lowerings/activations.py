@@ -7,7 +7,7 @@ from .. import prims as px
 from ..prims import Tensor
 from .common import check_choice, equal, integer, positions
 from .registry import lowering
-from .transcendental import exp, expm1, log, log1p, tanh
+from .transcendental import exp, expm1, log1p, tanh
 
 
 @lowering("Relu")
@@ -110,7 +110,10 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 @lowering("LogSoftmax", 13, widen=True)
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     shifted = x - px.reduce("max", x, [axis])
-    return shifted - log(px.reduce("sum", exp(shifted), [axis]))
+    # The largest term is exactly 1. Leaving it out keeps the digits of a log-probability near zero.
+    is_peak = px.cast(equal(shifted, 0), x.dtype)
+    others = px.reduce("sum", exp(shifted) * (1 - is_peak), [axis]) + (px.reduce("sum", is_peak, [axis]) - 1)
+    return shifted - log1p(others)
 
 
 @lowering("Hardmax", 13)

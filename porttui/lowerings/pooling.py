@@ -72,6 +72,10 @@ def average_pool(
     strides: Sizes = None,
 ) -> Tensor:
     axes = window_axes(x.shape[2:], kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    if count_include_pad and any(axis.overhang and axis.dilation > 1 for axis in axes):
+        raise px.Declined(
+            "ONNX and onnxruntime disagree on the divisor of a dilated window that overhangs in ceil mode"
+        )
     counts = []
     for axis in axes:
         low, high = (-axis.before, axis.size + axis.after) if count_include_pad else (0, axis.size)

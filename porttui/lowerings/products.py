@@ -35,7 +35,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    product = _scaled(px.move_axis(a, 0, int(bool(transA))) @ px.move_axis(b, 0, int(bool(transB))), alpha)
+    a = px.move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    product = _scaled(a @ (px.move_axis(b, 0, 1) if transB else b), alpha)
     return product if c is None or beta == 0 else product + _scaled(c, beta)
 
 

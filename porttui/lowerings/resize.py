@@ -108,10 +108,11 @@ def resize(
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    nearest_mode: str | None = "round_prefer_floor",
 ) -> Tensor:
+    """A `nearest_mode` of None is the old opsets' rule: down on an axis that grows, up on one that shrinks."""
     check_choice("mode", mode, ("nearest", "linear", "cubic"))
-    check_choice("nearest_mode", nearest_mode, _ROUNDINGS)
+    check_choice("nearest_mode", nearest_mode or "floor", _ROUNDINGS)
     if mode != "nearest" and not px.is_float(x.dtype):
         raise px.Declined(f"ONNX does not say how {mode} interpolation of integers is rounded")
     transform, chosen = coordinate_transformation_mode, [x.axis(axis) for axis in axes or range(x.rank)]
@@ -123,6 +124,8 @@ def resize(
     boxes = (
         px.read(roi).reshape(2, -1).T if is_crop and roi is not None else np.tile([0, 1], (len(chosen), 1))
     )
+    if counts == [x.shape[axis] for axis in chosen] and not is_crop:
+        return x  # As in PyTorch and onnxruntime, even if a scale is a little over 1.
     outside = np.zeros((), bool)
     # Shrinking first leaves less for the other axes to do.
     for axis, count, scale, box in sorted(
@@ -136,7 +139,8 @@ def resize(
             transform, size, count, np.float32(scale) if mode == "nearest" else scale, box
         )
         if mode == "nearest":
-            x = _picked(x, np.clip(_ROUNDINGS[nearest_mode](places), 0, size - 1).astype(np.int64), axis)
+            rounding = _ROUNDINGS[nearest_mode or ("ceil" if scale < 1 else "floor")]
+            x = _picked(x, np.clip(rounding(places), 0, size - 1).astype(np.int64), axis)
         else:
             cubic, shrink = cubic_coeff_a if mode == "cubic" else None, min(scale, 1) if antialias else 1
             x = _blended(x, axis, *_taps(places, size, cubic, shrink, exclude_outside))
@@ -149,15 +153,4 @@ def resize(
 @lowering("Resize", 10)
 def upsample(x: Tensor, scales: Tensor | Sequence[float], *, mode: str = "nearest") -> Tensor:
     scales = scales if isinstance(scales, Tensor) else px.constant(scales, np.float32)
-    factors = px.read(scales)
-    # This opset's nearest rounds down on an axis that grows, and up on one that shrinks.
-    for rounding, part in (("ceil", np.minimum(factors, 1)), ("floor", np.maximum(factors, 1))):
-        x = resize(
-            x,
-            None,
-            px.constant(part),
-            mode=mode,
-            nearest_mode=rounding,
-            coordinate_transformation_mode="asymmetric",
-        )
-    return x
+    return resize(x, None, scales, mode=mode, nearest_mode=None, coordinate_transformation_mode="asymmetric")

@@ -106,10 +106,15 @@ def pad(
     flat, amounts = ints(pads), [(0, 0)] * x.rank
     chosen = range(x.rank) if axes is None else ints(axes)
     for axis, before, after in zip(chosen, flat[: len(chosen)], flat[len(chosen) :], strict=True):
-        amounts[x.axis(axis)] = (before, after)
+        size = x.shape[axis]  # A crop that passes the far end goes on into that end's padding.
+        amounts[x.axis(axis)] = (
+            max(before, -size) + min(after + size, 0),
+            max(after, -size) + min(before + size, 0),
+        )
     if mode == "constant":
-        is_absent = value is None or (isinstance(value, Tensor) and not value.size)
-        return px.pad(x, amounts, 0 if value is None or is_absent else value)
+        return px.pad(
+            x, amounts, 0 if value is None or (isinstance(value, Tensor) and not value.size) else value
+        )
     for axis, (before, after) in enumerate(amounts):
         if before or after:
             kept = np.arange(max(-before, 0), x.shape[axis] + min(after, 0))

@@ -1,0 +1,1 @@
+"""The sampling half of deformable convolution."""

@@ -1,0 +1,110 @@
+"""The DFT along one axis: complex or real, whole or one-sided, of any length."""
+
+import extensibility
+from extensibility import InputTensor, OutputTensor
+from max.algorithm import elementwise, parallelize
+from max.gpu.host import DeviceContext
+from std.math import ceildiv, iota
+from std.runtime import parallelism_level
+from std.sys import simd_width_of
+from std.utils.coord import Coord
+
+from .stockham import Complex, Data, Signals, transform, untracked
+
+
+@always_inline
+def starts_of(signal: SIMD[DType.int64, _], samples: Int, inner: Int, parts: Int) -> type_of(signal):
+    """Where signals begin in an [outer, samples, inner, parts] tensor."""
+    return (signal // Int64(inner) * Int64(samples * inner) + signal % Int64(inner)) * Int64(parts)
+
+
+@always_inline
+def transform_signals[
+    width: Int
+](y: OutputTensor, x: InputTensor[dtype=y.dtype, ...], roots: Data[y.dtype], n: Int, first: Int, scratch: Data[y.dtype]):
+    """Does `width` signals from `first` on, in `4 * n * width` elements of scratch."""
+    var inner = x.dim_size(2)
+    # Lanes past the last signal repeat it.
+    var lanes = min(iota[DType.int64, width](Int64(first)), Int64(x.dim_size(0) * inner - 1))
+    var are_neighbours = first % inner + width <= inner
+    var is_real_output = y.dim_size(3) == 1
+
+    var signals = Signals[y.dtype, width](scratch)
+    var parts = x.dim_size(3)
+    var starts = starts_of(lanes, x.dim_size(1), inner, parts)
+    var given = min(x.dim_size(1), n // 2 + 1 if is_real_output else n)
+    for i in range(given):
+        var source = x.unsafe_ptr().unsafe_offset(i * inner * parts)
+        if parts == 1:
+            signals.put(i, {source.unsafe_gather(starts), 0})
+        elif are_neighbours:
+            var re, im = source.unsafe_load[width=2 * width](Int(starts[0])).deinterleave()
+            signals.put(i, {rebind[SIMD[y.dtype, width]](re), rebind[SIMD[y.dtype, width]](im)})
+        else:
+            signals.put(i, {source.unsafe_gather(starts), source.unsafe_gather(starts + 1)})
+    for i in range(given, n):
+        # The spectrum of a real signal mirrors its first half.
+        var value = signals.get(n - i) if is_real_output and n - i < given else Complex[y.dtype, width](0, 0)
+        signals.put(i, {value.re, -value.im})
+
+    var result = transform(signals, Signals[y.dtype, width](scratch.unsafe_offset(2 * n * width)), roots, n)
+
+    var scale = roots.unsafe_load(2 * n)
+    parts = y.dim_size(3)
+    starts = starts_of(lanes, y.dim_size(1), inner, parts)
+    for i in range(y.dim_size(1)):
+        var target = y.unsafe_ptr().unsafe_offset(i * inner * parts)
+        var value = result.get(i)
+        if is_real_output:
+            target.unsafe_scatter(starts, value.re * scale)
+            continue
+        var pairs = value.re.interleave(value.im) * scale
+        if are_neighbours:
+            target.unsafe_store(Int(starts[0]), pairs)
+        else:
+            comptime for lane in range(width):
+                target.unsafe_store(Int(starts[lane]), pairs.slice[2, offset=2 * lane]())
+
+
+@extensibility.register("porttui_dft")
+struct DFT:
+    """`x` and `y` are [outer, samples, inner, 1 if real or 2 if complex]. `x` is cut or padded to the length n,
+    and a real `y` means that `x` is half a spectrum. `roots` [n + 1, 2] holds the n roots of unity, turning
+    the way that the transform goes, and then the factor that scales the result.
+    """
+
+    @staticmethod
+    def execute[
+        target: StaticString
+    ](
+        y: OutputTensor[rank=4, ...],
+        x: InputTensor[dtype=y.dtype, rank=4, ...],
+        roots: InputTensor[dtype=y.dtype, rank=2, ...],
+        ctx: DeviceContext,
+    ) raises:
+        var n = roots.dim_size(0) - 1
+        var count = x.dim_size(0) * x.dim_size(2)
+        var table = untracked(roots.unsafe_ptr())
+
+        comptime if target == "cpu":
+            comptime width = simd_width_of[y.dtype]()
+            var batches = ceildiv(count, width)
+            var tasks = min(batches, parallelism_level())
+
+            def transform_share(task: Int) {var}:
+                var scratch = List[Scalar[y.dtype]](unsafe_uninit_length=4 * n * width)
+                for batch in range(batches * task // tasks, batches * (task + 1) // tasks):
+                    transform_signals[width](y, x, table, n, batch * width, untracked(scratch.unsafe_ptr()))
+                _ = scratch^
+
+            parallelize(transform_share, tasks)
+        else:
+            var buffer = ctx.enqueue_create_buffer[y.dtype](4 * n * count)
+            var scratch = untracked(buffer.unsafe_ptr())
+
+            def transform_one[width: Int, alignment: Int = 1](at: Coord) {var y, var x, var table, var n, var scratch}:
+                var signal = Int(at[0].value())
+                transform_signals[1](y, x, table, n, signal, scratch.unsafe_offset(4 * n * signal))
+
+            elementwise[1, target=target](transform_one, Coord(count), ctx)
+            _ = buffer^

@@ -1,0 +1,105 @@
+"""A mixed-radix Stockham FFT of several signals at once, one in each SIMD lane."""
+
+comptime Data[dtype: DType] = Pointer[Scalar[dtype], MutUntrackedOrigin]
+
+
+@always_inline
+def untracked[dtype: DType](pointer: Pointer[Scalar[dtype], ...]) -> Data[dtype]:
+    return Data[dtype](unsafe_from_address=Int(pointer))
+
+
+@fieldwise_init
+struct Complex[dtype: DType, width: Int](TrivialRegisterPassable):
+    var re: SIMD[Self.dtype, Self.width]
+    var im: SIMD[Self.dtype, Self.width]
+
+    @always_inline
+    def __add__(self, other: Self) -> Self:
+        return Self(self.re + other.re, self.im + other.im)
+
+    @always_inline
+    def __sub__(self, other: Self) -> Self:
+        return Self(self.re - other.re, self.im - other.im)
+
+    @always_inline
+    def turned(self, roots: Data[Self.dtype], power: Int) -> Self:
+        """Multiplied by one of the roots of unity."""
+        var cos = roots.unsafe_load(2 * power)
+        var sin = roots.unsafe_load(2 * power + 1)
+        return Self(self.re * cos - self.im * sin, self.re * sin + self.im * cos)
+
+
+@fieldwise_init
+struct Signals[dtype: DType, width: Int](TrivialRegisterPassable):
+    """Room for `width` signals, stored as [samples, real and imaginary, width]."""
+
+    var data: Data[Self.dtype]
+
+    @always_inline
+    def get(self, i: Int) -> Complex[Self.dtype, Self.width]:
+        var at = self.data.unsafe_offset(2 * i * Self.width)
+        return {at.unsafe_load[width=Self.width](0), at.unsafe_load[width=Self.width](Self.width)}
+
+    @always_inline
+    def put(self, i: Int, value: Complex[Self.dtype, Self.width]):
+        self.data.unsafe_store(2 * i * Self.width, value.re)
+        self.data.unsafe_store((2 * i + 1) * Self.width, value.im)
+
+
+@always_inline
+def next_radix(length: Int) -> Int:
+    if length % 4 == 0:
+        return 4
+    var radix = 2
+    while length % radix != 0:
+        radix += 1
+    return radix
+
+
+@always_inline
+def pass_of_four(source: Signals, target: type_of(source), roots: Data[source.dtype], n: Int, stride: Int):
+    var part = n // 4
+    var sign = roots.unsafe_load(2 * part + 1)  # A quarter turn is -i forward, and i backward.
+    for base in range(0, part, stride):
+        for q in range(base, base + stride):
+            var a = source.get(q)
+            var b = source.get(q + part)
+            var c = source.get(q + 2 * part)
+            var d = source.get(q + 3 * part)
+            var odd = type_of(a)((d.im - b.im) * sign, (b.re - d.re) * sign)
+            var first = q + 3 * base
+            target.put(first, (a + c) + (b + d))
+            target.put(first + stride, ((a - c) + odd).turned(roots, base))
+            target.put(first + 2 * stride, ((a + c) - (b + d)).turned(roots, 2 * base))
+            target.put(first + 3 * stride, ((a - c) - odd).turned(roots, 3 * base))
+
+
+@always_inline
+def pass_of_any(source: Signals, target: type_of(source), roots: Data[source.dtype], n: Int, stride: Int, radix: Int):
+    var part = n // radix
+    for base in range(0, part, stride):
+        for q in range(base, base + stride):
+            for k in range(radix):
+                var total = source.get(q)
+                var power = 0
+                for j in range(1, radix):
+                    power += k * part - (n if power + k * part >= n else 0)
+                    total = total + source.get(q + j * part).turned(roots, power)
+                target.put(q + (radix - 1) * base + k * stride, total.turned(roots, k * base))
+
+
+@always_inline
+def transform(signals: Signals, spare: type_of(signals), roots: Data[signals.dtype], n: Int) -> type_of(signals):
+    """Passes go back and forth between the two buffers; this returns the one that holds the result."""
+    var source = signals
+    var target = spare
+    var stride = 1
+    while stride < n:
+        var radix = next_radix(n // stride)
+        if radix == 4:
+            pass_of_four(source, target, roots, n, stride)
+        else:
+            pass_of_any(source, target, roots, n, stride, radix)
+        swap(source, target)
+        stride *= radix
+    return source

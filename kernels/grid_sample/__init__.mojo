@@ -1,0 +1,1 @@
+"""GridSample in two and three dimensions."""

@@ -1,0 +1,86 @@
+"""Greedy non-maximum suppression. Classes run in parallel, and SIMD lanes are the boxes kept so far."""
+
+import extensibility
+from extensibility import InputTensor, OutputTensor
+from max.algorithm import parallelize
+from std.math import align_up, isnan
+
+comptime LANES = 8
+comptime Box = SIMD[DType.float32, 4]
+
+
+struct Kept:
+    """The boxes kept so far, as one array for each edge. Unused places hold empty boxes, which overlap nothing."""
+
+    var edges: List[Float32]
+    var room: Int
+    var count: Int
+
+    def __init__(out self, most: Int):
+        self.room = align_up(most, LANES)
+        self.edges = List[Float32](length=4 * self.room, fill=0)
+        self.count = 0
+
+    def add(mut self, box: Box):
+        comptime for edge in range(4):
+            self.edges[edge * self.room + self.count] = box[edge]
+        self.count += 1
+
+    def suppresses(self, box: Box, threshold: Float32) -> Bool:
+        var area = (box[2] - box[0]) * (box[3] - box[1])
+        for i in range(0, self.count, LANES):
+            var top = self.edges.unsafe_ptr().unsafe_load[width=LANES](i)
+            var left = self.edges.unsafe_ptr().unsafe_load[width=LANES](self.room + i)
+            var bottom = self.edges.unsafe_ptr().unsafe_load[width=LANES](2 * self.room + i)
+            var right = self.edges.unsafe_ptr().unsafe_load[width=LANES](3 * self.room + i)
+            var shared = max(min(bottom, box[2]) - max(top, box[0]), 0) * max(min(right, box[3]) - max(left, box[1]), 0)
+            var overlap = shared / (area + (bottom - top) * (right - left) - shared)
+            if (shared.gt(0) & overlap.gt(threshold)).reduce_or():
+                return True
+        return False
+
+
+@extensibility.register("porttui_nms")
+struct NonMaxSuppression:
+    """`boxes` is [batch, boxes, 4], the lower corner first, and `scores` [batch, classes, boxes].
+    `thresholds` holds the overlap and the score to exceed; NaN for the second lets every box in.
+    `chosen` [batch, classes, most] gets the indices of the boxes kept, best first, then -1.
+    """
+
+    @staticmethod
+    def execute[
+        target: StaticString
+    ](
+        chosen: OutputTensor[dtype=DType.int64, rank=3, ...],
+        boxes: InputTensor[dtype=DType.float32, rank=3, ...],
+        scores: InputTensor[dtype=DType.float32, rank=3, ...],
+        thresholds: InputTensor[dtype=DType.float32, rank=1, ...],
+    ) raises:
+        comptime assert target == "cpu", "porttui_nms runs on the CPU only"
+        var count = scores.dim_size(2)
+        var most = chosen.dim_size(2)
+
+        def choose(task: Int) {var}:
+            var batch, label = divmod(task, scores.dim_size(1))
+            var own = scores.unsafe_ptr().unsafe_offset(task * count)
+            var candidates = List[Int]()
+            for i in range(count):
+                if own.unsafe_load(i) > thresholds[1] or (isnan(thresholds[1]) and not isnan(own.unsafe_load(i))):
+                    candidates.append(i)
+
+            def is_better(i: Int, j: Int) {var own} -> Bool:
+                return own.unsafe_load(i) > own.unsafe_load(j) or (own.unsafe_load(i) == own.unsafe_load(j) and i < j)
+
+            sort(candidates, is_better)
+            var kept = Kept(most)
+            for i in candidates:
+                if kept.count == most:
+                    break
+                var box = boxes.unsafe_ptr().unsafe_load[width=4]((batch * count + i) * 4)
+                if not kept.suppresses(box, thresholds[0]):
+                    chosen[batch, label, kept.count] = Int64(i)
+                    kept.add(box)
+            for place in range(kept.count, most):
+                chosen[batch, label, place] = -1
+
+        parallelize(choose, scores.dim_size(0) * scores.dim_size(1))
