@@ -1,0 +1,136 @@
+"""Imported models on disk, a folder each under `.porttui/models`."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from porttui.files import digest, file_digest, read_json, write_json
+from porttui.graph.model import Model
+from porttui.importing.limits import CACHED_IMPORTS
+from porttui.importing.weights import MappedTensor, WeightFiles
+from porttui.project import Project
+
+_GRAPH, _INPUTS, _WEIGHTS, _MANIFEST = "graph.onnx", "inputs.onnx", "porttui-weights.bin", "manifest.json"
+_INLINE_BYTES = 1024
+_ALIGNMENT = 64
+# A smaller file is hashed each time: that is quick, and it may be rewritten within one clock tick.
+_REMEMBERED_BYTES = 2**20
+
+
+class Digests:
+    """File digests, remembered for as long as a large file's size, times and inode stay the same."""
+
+    def __init__(self, project: Project) -> None:
+        self._file = project.results / "digests.json"
+        self._known = read_json(self._file)
+
+    def of(self, path: Path) -> str:
+        if not path.is_file():
+            return "missing"
+        status = path.stat()
+        if status.st_size < _REMEMBERED_BYTES:
+            return file_digest(path)
+        stamp = digest(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+        known, _, found = str(self._known.get(str(path))).partition(" ")
+        if known != stamp:
+            found = file_digest(path)
+            self._known = {name: entry for name, entry in self._known.items() if Path(name).exists()}
+            self._known[str(path)] = f"{stamp} {found}"
+            write_json(self._file, self._known)
+        return found
+
+
+class Entry:
+    """One import. `key` covers what is known beforehand; the manifest lists what the import then read."""
+
+    def __init__(self, project: Project, key: str, digests: Digests) -> None:
+        self._project, self._key, self._digests = project, key, digests
+        self.folder = project.results / "models" / key
+
+    def _state(self, dependencies: Iterable[str]) -> list[list[str]]:
+        own = [self._digests.of(self.folder / name) for name in (_GRAPH, _INPUTS, _WEIGHTS)]
+        return [own, sorted(self._digests.of(self._project.model.parent / name) for name in dependencies)]
+
+    def _seal(self, facts: dict[str, object], state: list[list[str]]) -> str:
+        # Nodes of a Python model name their source files, which move with it.
+        place = str(self._project.model) if self._project.factory else ""
+        return digest(sorted(facts.items()), state, place)
+
+    def load(self) -> Model | None:
+        """None if the entry is missing, damaged or out of date."""
+        facts = read_json(self.folder / _MANIFEST)
+        seal, dependencies = facts.pop("seal", None), facts.get("dependencies")
+        if not isinstance(dependencies, list):
+            return None
+        state = self._state(map(str, dependencies))
+        if seal != self._seal(facts, state):
+            return None
+        model = ir.serde.deserialize_model(onnx.load(self.folder / _GRAPH, load_external_data=False))
+        WeightFiles(self._project.model, {_WEIGHTS: self.folder / _WEIGHTS}).attach_all(model)
+        stored = onnx.GraphProto.FromString((self.folder / _INPUTS).read_bytes()).initializer
+        inputs = {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in stored}
+        with suppress(OSError):
+            os.utime(self.folder)
+        fingerprint = digest(self._key, state[1])
+        return Model(
+            model, facts["kind"], fingerprint, inputs, facts["generated"], facts["outputs"], facts["notes"]
+        )
+
+    def save(self, model: Model, read: Iterable[Path]) -> None:
+        """Takes `model` apart. The manifest is written last, so a half-written entry is no entry."""
+        # Removed, not overwritten: another process may have the old weights mapped.
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        _move_weights(model.graph, self.folder / _WEIGHTS)
+        (self.folder / _GRAPH).write_bytes(ir.serde.serialize_model(model.onnx).SerializeToString())
+        inputs = [onnx.numpy_helper.from_array(array, name) for name, array in model.inputs.items()]
+        (self.folder / _INPUTS).write_bytes(onnx.GraphProto(initializer=inputs).SerializeToString())
+        dependencies = sorted({self._portable(path) for path in read})
+        facts: dict[str, object] = {
+            "kind": model.kind,
+            "generated": model.inputs_are_generated,
+            "outputs": model.output_names,
+            "notes": model.notes,
+            "dependencies": dependencies,
+        }
+        write_json(self.folder / _MANIFEST, facts | {"seal": self._seal(facts, self._state(dependencies))})
+        self._prune()
+
+    def _portable(self, path: Path) -> str:
+        beside = self._project.model.parent
+        return str(path.relative_to(beside) if path.is_relative_to(beside) else path)
+
+    def _prune(self) -> None:
+        others = [entry for entry in self.folder.parent.iterdir() if entry != self.folder]
+        for stale in sorted(others, key=lambda entry: -entry.stat().st_mtime)[CACHED_IMPORTS - 1 :]:
+            shutil.rmtree(stale, ignore_errors=True)
+
+
+def _move_weights(graph: ir.Graph, path: Path) -> None:
+    """Write the weights to `path`, except those that already lie in a file beside the model."""
+    with path.open("wb") as file:
+        for name, value in graph.initializers.items():
+            tensor = value.const_value
+            assert tensor is not None
+            if isinstance(tensor, MappedTensor):
+                location, offset = tensor.external.location, tensor.external.offset
+            elif tensor.dtype == ir.DataType.STRING:
+                continue
+            else:
+                data = tensor.tobytes()
+                if len(data) != tensor.nbytes:
+                    raise ValueError(f"the weight {name!r} has {len(data)} bytes, not {tensor.nbytes}")
+                if len(data) <= _INLINE_BYTES:
+                    continue
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                location, offset = _WEIGHTS, file.tell()
+                file.write(data)
+            shape = ir.Shape(tensor.shape.numpy())
+            value.const_value = ir.ExternalTensor(
+                location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name
+            )

@@ -1,0 +1,114 @@
+"""Read example inputs from files, and check them against the model."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import safetensors
+from numpy.typing import NDArray
+
+from porttui import progress
+from porttui.errors import PorttuiError, root_cause
+from porttui.graph.model import Arrays, Model
+from porttui.importing.images import is_image, read_images
+from porttui.importing.specs import InputSpec, Specs, check_spec
+from porttui.project import Project
+from porttui.text import did_you_mean, plural
+
+Sample = Path | dict[str, Path]
+_SAFETENSORS_TYPES = {"F32": "float32", "F16": "float16", "F64": "float64", "BOOL": "bool"}
+
+
+def load_inputs(project: Project, model: Model, path: Sample, any_shape: bool = False) -> Arrays:
+    """With `any_shape`, other sizes pass; `load_model(project, inputs=...)` then judges them."""
+    usual = {name: InputSpec.of(array) for name, array in model.inputs.items()}
+    specs = {name: InputSpec(spec.dtype) for name, spec in usual.items()} if any_shape else usual
+    return read_sample(project, path, specs, usual)
+
+
+def samples(project: Project, model: Model) -> list[Arrays]:
+    """All the project's samples. The first is `model.inputs`."""
+    return [model.inputs, *(load_inputs(project, model, sample) for sample in project.samples[1:])]
+
+
+def read_sample(project: Project, sample: Sample, specs: Specs, usual: Specs) -> Arrays:
+    """Arrays that fit `specs`. Images are laid out and sized like the `usual` inputs."""
+    if isinstance(sample, dict):
+        check_names(list(sample), specs, project.file)
+        return {n: read_sample(project, sample[n], {n: specs[n]}, {n: usual[n]})[n] for n in specs}
+    if not sample.exists():
+        raise PorttuiError(f"The inputs {sample} do not exist.", "Check the path.")
+    if sample.is_dir() or is_image(sample):
+        arrays = read_images(sample, usual, project.images)
+    else:
+        arrays = _matched(_read_arrays(sample), specs, sample)
+    for name, wanted in specs.items():
+        if arrays[name].dtype.str == "|V2":  # How numpy saves bfloat16.
+            arrays[name] = arrays[name].view(ir.DataType.BFLOAT16.numpy())
+        arrays[name] = np.asarray(arrays[name], arrays[name].dtype.newbyteorder("="), order="C")
+        check_spec(name, wanted, InputSpec.of(arrays[name]), sample)
+    return arrays
+
+
+def check_names(given: list[str], specs: Specs, source: object, partial: bool = False) -> None:
+    missing = [name for name in specs if name not in given and not partial]
+    unknown = [name for name in given if name not in specs]
+    if missing or unknown:
+        expected = ", ".join(f"{name} ({spec})" for name, spec in specs.items())
+        hint = (
+            did_you_mean(unknown[0], missing or specs) if unknown else ""
+        ) + "Use the model's input names."
+        raise PorttuiError(
+            f"{source}: the model expects {expected}, but is given {', '.join(given) or 'nothing'}.", hint
+        )
+
+
+def _matched(arrays: Arrays, specs: Specs, path: Path) -> Arrays:
+    if len(arrays) == len(specs) and not arrays.keys() & specs.keys():
+        if "" not in arrays:
+            pairs = ", ".join(f"{given} as {name}" for given, name in zip(arrays, specs, strict=True))
+            progress.notice(
+                f"No name in {path.name} is an input of the model, so they are taken in order: {pairs}."
+            )
+        return dict(zip(specs, arrays.values(), strict=True))
+    if specs.keys() < arrays.keys():
+        unused = [name for name in arrays if name not in specs]
+        progress.notice(
+            f"The model does not take {plural(len(unused), 'array')} of {path.name}: {', '.join(unused)}."
+        )
+    else:
+        check_names([name or "one unnamed array" for name in arrays], specs, path)
+    return {name: arrays[name] for name in specs}
+
+
+def _read_arrays(path: Path) -> Arrays:
+    with path.open("rb") as file:
+        head = file.read(10)
+    try:
+        if head.startswith(b"\x93NUMPY"):
+            return {"": np.load(path, allow_pickle=False)}
+        if head[5:9] == b"\0\0\0{":
+            return {
+                name: _safetensor(**view) for name, view in sorted(safetensors.deserialize(path.read_bytes()))
+            }
+        if head.startswith(b"PK"):
+            with zipfile.ZipFile(path) as archive:
+                is_npz = all(name.endswith(".npy") for name in archive.namelist())
+            if is_npz:
+                with np.load(path, allow_pickle=False) as arrays:
+                    return {name: np.asarray(array) for name, array in arrays.items()}
+    except Exception as error:  # Damage surfaces in zipfile, zlib, ast and numpy alike.
+        hint = "Save plain numeric arrays again with np.savez; pickled objects are never loaded."
+        raise PorttuiError(f"{path} cannot be read: {root_cause(error)}", hint) from None
+    hint = "Save the arrays with np.savez('inputs.npz', name=tensor.numpy()); pickles are never loaded."
+    raise PorttuiError(f"{path} is not an .npz, .npy, safetensors or image file.", hint)
+
+
+def _safetensor(dtype: str, shape: list[int], data: bytes) -> NDArray[Any]:
+    # safetensors' own numpy reader has no bfloat16.
+    name = _SAFETENSORS_TYPES.get(dtype) or dtype.replace("BF", "bfloat").replace("I", "int").replace(
+        "U", "uint"
+    )
+    return np.frombuffer(data, name).reshape(shape).copy()

@@ -1,0 +1,116 @@
+"""From a project to its model, through the cache."""
+
+import gc
+import hashlib
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from porttui import progress
+from porttui.errors import PorttuiError, root_cause
+from porttui.files import digest
+from porttui.graph.model import Arrays, Model
+from porttui.importing.cache import Digests, Entry
+from porttui.importing.formats import detect
+from porttui.importing.images import frames_in
+from porttui.importing.inputs import check_names
+from porttui.importing.specs import InputSpec, check_spec
+from porttui.project import Project
+from porttui.toolchain import version
+
+# Raise this when the same file would import differently.
+IMPORTER_VERSION = 1
+Importer = Callable[[str], tuple[Model, list[Path]]]
+
+
+def load_model(project: Project, inputs: Arrays | None = None) -> Model:
+    """The model, specialised to the project's example inputs or to `inputs`.
+
+    Only the first call imports it. Later ones load no torch and read no weights.
+    """
+    model = cached(project, None, lambda kind: _import(project, kind, None))
+    if inputs is None:
+        return model
+    check_names(
+        list(inputs), {name: InputSpec.of(array) for name, array in model.inputs.items()}, project.model
+    )
+    given = {name: np.asarray(inputs[name], order="C") for name in model.inputs}
+    for name, array in given.items():
+        check_spec(name, InputSpec(model.inputs[name].dtype), InputSpec.of(array), project.model)
+    if all(
+        array.tobytes() == model.inputs[name].tobytes() and array.shape == model.inputs[name].shape
+        for name, array in given.items()
+    ):
+        return model
+    shapes = [array.shape for array in given.values()]
+    if shapes != [array.shape for array in model.inputs.values()]:
+        model = cached(project, shapes, lambda kind: _import(project, kind, given))
+    contents = [hashlib.sha256(array.tobytes()).hexdigest() for array in given.values()]
+    return replace(
+        model, inputs=given, inputs_are_generated=False, fingerprint=digest(model.fingerprint, contents)
+    )
+
+
+def cached(project: Project, variant: object, importer: Importer) -> Model:
+    """`variant` tells apart the imports of one project; `importer` is given the model's format."""
+    kind = detect(project)
+    digests = Digests(project)
+    entry = Entry(project, _key(project, variant, digests), digests)
+    with _quietly(), FileLock(project.results / "import.lock"):
+        if model := entry.load():
+            return model
+        progress.step(f"importing {project.model.name}")
+        progress.if_killed(
+            f"Importing {project.model} crashed.", "The file may be damaged, or too large for memory."
+        )
+        try:
+            entry.save(*importer(kind))
+            model = entry.load()
+        except (PorttuiError, MemoryError, OSError):
+            raise
+        except Exception as error:  # A damaged file can trip any assumption about a graph.
+            message = f"{project.model} cannot be imported: {root_cause(error)}"
+            raise PorttuiError(message, "The file may be damaged; export it again.") from error
+        finally:
+            progress.if_killed(None)
+    if model is None:
+        raise PorttuiError(f"A file of {project.model} changed while it was imported.", "Try again.")
+    return model
+
+
+def _import(project: Project, kind: str, given: Arrays | None) -> tuple[Model, list[Path]]:
+    if kind == "onnx":
+        from porttui.importing.from_onnx import import_onnx
+
+        return import_onnx(project, given)
+    from porttui.importing.from_torch import import_torch
+
+    return import_torch(project, kind, given)
+
+
+def _key(project: Project, variant: object, digests: Digests) -> str:
+    first = project.samples[0] if project.samples else {}
+    paths = first if isinstance(first, dict) else {"": first}
+    sample = {name: [digests.of(file) for file in frames_in(path)] for name, path in paths.items()}
+    tools = [IMPORTER_VERSION, *map(version, ("torch", "onnx", "onnx-ir", "onnxscript"))]
+    settings = project.factory, project.shapes, project.images, project.imports
+    return digest(tools, digests.of(project.model), sample, settings, variant)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without the libraries' chatter, and without collections that scan a growing graph again and again."""
+    collecting, level = gc.isenabled(), logging.root.manager.disable
+    gc.disable()
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(level)
+        if collecting:
+            gc.enable()

@@ -1,0 +1,121 @@
+"""From a PyTorch program to ONNX, through torch.onnx's own stages. These are private, so torch is pinned."""
+
+import io
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+from unittest import mock
+
+import onnx
+import onnx_ir as ir
+import torch
+from onnxscript import version_converter
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
+from torch.fx import traceback as fx_traceback
+from torch.onnx._internal.exporter import _core, _registration
+
+from porttui.errors import root_cause
+from porttui.graph.nodes import TORCH_DOMAIN
+from porttui.importing.opaque import add_opaque
+from porttui.importing.torchscript import Interpreter, restore_origins
+from porttui.reference.programs import Program
+
+# The first with Attention and RMSNormalization, which then stay whole.
+OPSET = 23
+# The last that the deprecated exporter writes.
+_SCRIPT_OPSET = 20
+
+
+@cache
+def _registry() -> Any:
+    return _registration.ONNXRegistry.from_torchlib(OPSET)
+
+
+def capture(
+    program: Program, inputs: Sequence[torch.Tensor], dynamic: Any = None
+) -> torch.export.ExportedProgram:
+    """Trace the program into the ops that the exporter knows, and those that nothing decomposes."""
+    exported = program.exported
+    if exported is None:
+        is_script = isinstance(program.net, torch.jit.ScriptModule)
+        with fx_traceback.preserve_node_meta():
+            module = Interpreter(program) if is_script else program
+            exported = torch.export.export(module, tuple(inputs), dynamic_shapes=dynamic and (dynamic,))
+        restore_origins(exported) if is_script else _hide_wrapper(exported)
+    prepared: torch.export.ExportedProgram = _core._prepare_exported_program_for_export(
+        exported, registry=_registry()
+    )
+    return _remove_effect_tokens(prepared) if prepared.graph_signature.input_tokens else prepared
+
+
+def _hide_wrapper(exported: torch.export.ExportedProgram) -> None:
+    """Module paths start at the user's module, not at the `Program` round it."""
+    for node in exported.graph.nodes:
+        if stack := node.meta.get("nn_module_stack"):
+            inner = {key: (path[4:], kind) for key, (path, kind) in stack.items() if path}
+            node.meta["nn_module_stack"] = inner or stack
+
+
+def translate(exported: Any, kept: Mapping[str, str], probes: Sequence[str] | None = None) -> ir.Model:
+    """`kept` gives the FX nodes to leave as torch ops, with the reason. `probes` become the outputs."""
+    lower = _core._handle_call_function_node_with_lowering
+    seen: dict[str, Any] = {}
+
+    def handle(model: ir.Model, node: Any, values: dict[str, Any], **context: Any) -> None:
+        is_op = isinstance(node.target, torch._ops.OpOverload)
+        reason = kept.get(node.name) if node.graph is exported.graph else None
+        try:
+            if reason is None:
+                # Constants are not shared between nodes, as a failed node's are never added.
+                lower(model, node, values, **context | {"constant_farm": {}})
+        except Exception as error:
+            if not is_op:
+                raise
+            known = _registry().is_registered(node.target)
+            reason = f"the ONNX exporter fails on it ({root_cause(error, 120)})" if known else ""
+        if reason is not None:
+            add_opaque(node, values, context["graph_like"], reason)
+        if node.graph is exported.graph:
+            seen[node.name] = values[node.name]
+
+    with mock.patch.object(_core, "_handle_call_function_node_with_lowering", handle):
+        model: ir.Model = _core._exported_program_to_onnx_program(exported, registry=_registry()).model
+    if probes is not None:
+        model.graph.outputs.clear()
+        model.graph.outputs.extend(seen[name] for name in probes)
+    version_converter.convert_version(model, OPSET)
+    model.opset_imports.update({"": OPSET, TORCH_DOMAIN: 1})
+    return model
+
+
+def producer_of(node: Any) -> Any:
+    """The op that computes an FX value, which may be one of its several results."""
+    return node.args[0] if node.target is operator.getitem else node
+
+
+def name_weights(model: ir.Model, module: Any) -> None:
+    """Give weights the names that they have in the user's module."""
+    named = {
+        (t.data_ptr(), t.shape): name for name, t in (*module.named_parameters(), *module.named_buffers())
+    }
+    for value in list(model.graph.initializers.values()):
+        tensor = getattr(value.const_value, "raw", None)
+        name = named.get((tensor.data_ptr(), tensor.shape)) if isinstance(tensor, torch.Tensor) else None
+        if name and name not in model.graph.initializers:
+            value.name = name
+
+
+def translate_script(program: Program, inputs: Sequence[torch.Tensor]) -> ir.Model:
+    """The deprecated exporter, which keeps branches and loops that depend on the data."""
+    file: Any = io.BytesIO()
+    args, kwargs = program.arguments(*inputs)
+    names = list(program.examples)
+    torch.onnx.export(
+        program.net, args, file, kwargs=kwargs, dynamo=False, opset_version=_SCRIPT_OPSET, input_names=names
+    )
+    model = ir.serde.deserialize_model(onnx.load_from_string(file.getvalue()))
+    used = {value.name: value for value in model.graph.inputs}
+    model.graph.inputs.clear()
+    model.graph.inputs.extend(used.get(name) or ir.Value(name=name) for name in names)
+    return model

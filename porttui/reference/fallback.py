@@ -1,0 +1,212 @@
+"""Run one node without MAX: on PyTorch where we can do so exactly, else on onnxruntime."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from porttui.errors import PorttuiError, root_cause
+from porttui.graph.model import Model
+from porttui.graph.nodes import TORCH_DOMAIN, describe, op_name, origin, subgraphs, used_values
+from porttui.graph.signature import ARGUMENTS_KEY
+from porttui.reference import torch_ops
+from porttui.reference.coverage import CONTROL_FLOW, FUSED_DOMAIN, Engine, engine_for
+from porttui.reference.tensors import to_numpy, to_torch, torch_device
+
+# Tensors; None for an input or output that is left out, and a list for an ONNX sequence.
+Tensors = list[Any]
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Called with one tensor for each of `fallback_inputs(node)`; returns one for each output."""
+
+    node: ir.Node
+    engine: Engine
+    function: Callable[..., Any]
+
+    def __call__(self, *tensors: Any) -> Tensors:
+        try:
+            result = self.function(*tensors)
+        except (PorttuiError, MemoryError):
+            raise
+        except Exception as error:
+            hint = "Check that the inputs have values that the model accepts."
+            message = f"{_named(self.node)} failed in {self.engine}: {root_cause(error)}"
+            raise PorttuiError(message, hint, node=self.node.name) from None
+        outputs = self.node.outputs
+        if isinstance(result, torch.Tensor):
+            return [result] + [None] * (len(outputs) - 1)
+        return [tensor if value.name else None for value, tensor in zip(outputs, result, strict=False)]
+
+
+def fallback_inputs(node: ir.Node) -> list[ir.Value | None]:
+    """The node's inputs, then what its subgraphs capture."""
+    given = set(node.inputs)
+    return [*node.inputs, *(value for value in used_values(node) if value not in given)]
+
+
+def fallback_for(node: ir.Node, model: Model, device: str | torch.device) -> Fallback:
+    target = torch_device(device)
+    engine = engine_for(node, model.opset)
+    if node.domain == TORCH_DOMAIN:
+        function = _torch_op(node, target)
+    elif node.domain == FUSED_DOMAIN or (not node.domain and node.op_type in CONTROL_FLOW):
+        function = _with_subgraphs(node, model, target)
+    elif engine == "torch":
+        function = torch_ops.bind(node, model.opset, target)
+    else:
+        function = _onnxruntime_op(node, model, target)
+    return Fallback(node, engine, function)
+
+
+class GraphRunner:
+    """Runs a graph node by node, and frees each value after its last use."""
+
+    def __init__(self, graph: ir.Graph, model: Model, device: str | torch.device) -> None:
+        self.graph, self.model, self.device = graph, model, torch_device(device)
+        self._reads = {node: fallback_inputs(node) for node in graph}
+        self._last_use = {value: node for node in graph for value in (*node.outputs, *self._reads[node])}
+        for value in graph.outputs:
+            self._last_use.pop(value, None)
+        self._fallbacks: dict[ir.Node, Fallback] = {}
+        self._constants: dict[ir.Value, torch.Tensor] = {}
+
+    def __call__(self, inputs: Sequence[Any], captured: Mapping[Any, Any] | None = None) -> Tensors:
+        values = {**(captured or {}), **dict(zip(self.graph.inputs, inputs, strict=True))}
+        for _ in self.steps(values):
+            pass
+        return [self._read(value, values) for value in self.graph.outputs]
+
+    def steps(self, values: dict[Any, Any]) -> Iterator[tuple[ir.Node, Tensors, Tensors]]:
+        """`values` starts with the graph's inputs, and ends with its outputs."""
+        for node, reads in self._reads.items():
+            if node not in self._fallbacks:
+                self._fallbacks[node] = fallback_for(node, self.model, self.device)
+            inputs = [self._read(value, values) for value in reads]
+            outputs = self._fallbacks[node](*inputs)
+            values.update(zip(node.outputs, outputs, strict=True))
+            for value in (*reads, *node.outputs):
+                if self._last_use.get(value) is node:
+                    values.pop(value, None)
+            yield node, inputs, outputs
+
+    def _read(self, value: ir.Value | None, values: dict[Any, Any]) -> Any:
+        if value is None or value in values or value.const_value is None:
+            return values.get(value)
+        if value not in self._constants:
+            self._constants[value] = to_torch(value.const_value.numpy()).to(self.device)
+        return self._constants[value]
+
+
+def _named(node: ir.Node) -> str:
+    where = origin(node).source or origin(node).module
+    return f"{op_name(node)} (node {node.name}{f', {where}' if where else ''})"
+
+
+def _with_subgraphs(node: ir.Node, model: Model, device: torch.device) -> Callable[..., Tensors]:
+    reads, count = fallback_inputs(node), len(node.inputs)
+    runners = {
+        a.name: GraphRunner(a.value, model, device)
+        for a in node.attributes.values()
+        if a.value in subgraphs(node)
+    }
+
+    def run(*tensors: Any) -> Tensors:
+        captured = dict(zip(reads, tensors, strict=True))
+        if node.domain == FUSED_DOMAIN:
+            return runners["body"](tensors[:count], captured)
+        if node.op_type == "If":
+            return runners["then_branch" if tensors[0] else "else_branch"]([], captured)
+        return _loop(runners["body"], captured, *tensors[:count], *[None] * (2 - count))
+
+    return run
+
+
+def _loop(
+    body: GraphRunner, captured: Mapping[Any, Any], limit: Any, condition: Any, *carried: Any
+) -> Tensors:
+    state, rounds = list(carried), list[Tensors]()
+    going = torch.tensor(True, device=body.device) if condition is None else condition
+    while (limit is None or len(rounds) < int(limit)) and going:
+        going, *results = body([torch.tensor(len(rounds), device=body.device), going, *state], captured)
+        state = results[: len(carried)]
+        rounds.append(results[len(carried) :])
+    if rounds:
+        return state + [torch.stack(scanned) for scanned in zip(*rounds, strict=True)]
+    for value in body.graph.outputs[1 + len(carried) :]:
+        shape = [dim if isinstance(dim, int) else 0 for dim in value.shape or ()]
+        dtype = torch_ops.dtype_for(value.dtype or ir.DataType.FLOAT)
+        state.append(torch.empty((0, *shape), dtype=dtype, device=body.device))
+    return state
+
+
+def _torch_op(node: ir.Node, device: torch.device) -> Callable[..., Tensors]:
+    try:
+        namespace, name, overload = node.op_type.split(".")
+        op = getattr(getattr(getattr(torch.ops, namespace), name), overload)
+    except (AttributeError, ValueError):
+        hint = 'Name the module that registers it under [model] in port.toml: imports = ["my_ops"]'
+        raise PorttuiError(f"The torch op {op_name(node)} is not registered.", hint) from None
+    listed = json.loads(node.metadata_props[ARGUMENTS_KEY])
+    fixed = {a["name"]: _torch_value(a, device) for a in listed if not a["inputs"]}
+    flowing = [argument for argument in listed if argument["inputs"]]
+
+    def run(*tensors: Any) -> Tensors:
+        given = dict(fixed)
+        for argument in flowing:
+            items = [_torch_input(tensors[index], argument["type"]) for index in argument["inputs"]]
+            given[argument["name"]] = items if argument["kind"] == "variadic" else items[0]
+        result = op(**given)
+        return [_onnx_output(item, device) for item in torch.utils._pytree.tree_leaves(result)]
+
+    return run
+
+
+def _torch_value(argument: dict[str, Any], device: torch.device) -> Any:
+    if argument["type"] == "enum":
+        return getattr(torch, argument["value"])
+    if argument["type"] == "complex":
+        return complex(*argument["value"])
+    if argument["kind"] == "variadic":
+        return []
+    return device if argument["type"] == "device" else argument["value"]
+
+
+def _torch_input(tensor: Any, kind: str) -> Any:
+    if tensor is None or not kind:
+        return tensor
+    return torch.view_as_complex(tensor.contiguous()) if kind == "complex" else tensor.item()
+
+
+def _onnx_output(item: Any, device: torch.device) -> torch.Tensor | None:
+    """The graph holds a complex tensor as a real one with a last axis of two."""
+    if not isinstance(item, torch.Tensor):
+        return None if item is None else torch.tensor(item, device=device)
+    return torch.view_as_real(item.resolve_conj()) if item.is_complex() else item
+
+
+def _onnxruntime_op(node: ir.Node, model: Model, device: torch.device) -> Callable[..., Tensors]:
+    from porttui.reference.runtime import node_runner
+
+    try:
+        runner = node_runner(node, model.onnx.opset_imports)
+    except Exception as error:
+        inputs = ", ".join(describe(value) for value in node.inputs if value is not None)
+        raise PorttuiError(
+            f"Neither PyTorch nor onnxruntime can run {_named(node)} on ({inputs}): {root_cause(error)}",
+            "Export the model again with standard ONNX ops, or import the PyTorch model itself.",
+            node=node.name,
+        ) from None
+    positions = [fallback_inputs(node).index(value) for value in used_values(node)]
+    convert = torch.utils._pytree.tree_map_only
+
+    def run(*tensors: Any) -> Tensors:
+        arrays = runner(convert(torch.Tensor, to_numpy, [tensors[position] for position in positions]))
+        results = iter(convert(lambda a: hasattr(a, "dtype"), lambda a: to_torch(a).to(device), arrays))
+        return [next(results) if value.name else None for value in node.outputs]
+
+    return run

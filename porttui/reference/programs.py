@@ -1,0 +1,214 @@
+"""Load a PyTorch model, in any of its formats, as a function of a flat list of tensors."""
+
+import dataclasses
+import inspect
+import logging
+import random
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from porttui.errors import PorttuiError, root_cause
+from porttui.project import Project
+from porttui.reference.custom_ops import import_file, recording, register, user_code_error
+from porttui.text import did_you_mean
+
+Path = tuple[str | int, ...]
+_FACTORY_HINT = "It must return (module, example_inputs), with the inputs as a tensor, a tuple or a dict."
+
+
+class Program(torch.nn.Module):
+    """`net`, taking its tensor arguments in a row and returning its tensor results in a row."""
+
+    def __init__(self, net: Any, args: Any, kwargs: Any, positional_names: list[str]) -> None:
+        super().__init__()
+        self.net = net
+        found, self._structure = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))
+        self._leaves = [leaf for _, leaf in found]
+        self._slots = [index for index, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)]
+        # The example of each input. One on the meta device has no values; a scalar there has no shape either.
+        self.examples = {_input_name(found[i][0], positional_names): self._leaves[i] for i in self._slots}
+        for slot in self._slots:
+            self._leaves[slot] = None
+        self.exported: torch.export.ExportedProgram | None = None
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(tensor for _, tensor in tensors_in(self.call(*tensors)))
+
+    def call(self, *tensors: torch.Tensor) -> Any:
+        """The result as the model structures it."""
+        args, kwargs = self.arguments(*tensors)
+        return self.net(*args, **kwargs)
+
+    def arguments(self, *tensors: torch.Tensor) -> Any:
+        leaves = list(self._leaves)
+        for slot, tensor in zip(self._slots, tensors, strict=True):
+            leaves[slot] = tensor
+        return pytree.tree_unflatten(leaves, self._structure)
+
+
+def tensors_in(result: Any, path: Path = ()) -> Iterator[tuple[Path, torch.Tensor]]:
+    """The tensors in a nested result, each with the keys that lead to it. Complex ones become pairs."""
+    if isinstance(result, torch.Tensor):
+        yield path, torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
+        return
+    items: Any = ()
+    if isinstance(result, Mapping):
+        items = result.items()
+    elif dataclasses.is_dataclass(result):
+        items = [(field.name, getattr(result, field.name)) for field in dataclasses.fields(result)]
+    elif isinstance(result, tuple | list):
+        items = zip(getattr(result, "_fields", range(len(result))), result, strict=True)
+    for key, item in items:
+        yield from tensors_in(item, (*path, key))
+
+
+def _input_name(path: Any, positional_names: list[str]) -> str:
+    first, *rest = (getattr(key, "key", getattr(key, "idx", getattr(key, "name", ""))) for key in path[1:])
+    if isinstance(first, int):
+        first = positional_names[first] if first < len(positional_names) else f"input_{first}"
+    return ".".join(map(str, [first, *rest]))
+
+
+def load_program(project: Project, kind: str) -> Program:
+    """On the CPU, and in inference mode."""
+    register(project)
+    if kind == "python":
+        with recording(project):
+            return _from_factory(project)
+    try:
+        return _from_torchscript(project) if kind == "torchscript" else _from_exported(project)
+    except (PorttuiError, MemoryError):
+        raise
+    except Exception as error:
+        raise _unloadable(project, str(error), root_cause(error)) from None
+
+
+def _unloadable(project: Project, text: str, cause: str) -> PorttuiError:
+    found = re.search(
+        r"(?:Unknown builtin op: |resolve torch\.ops\.|failed to resolve )(\w+)(?:::|\.)(\w+)", text
+    )
+    if found:
+        return PorttuiError(
+            f"{project.model} uses the custom op {found[1]}::{found[2]}, which is not registered.",
+            "Name the module that registers it: `--import MODULE` for init, or `imports` in port.toml.",
+        )
+    hint = "If the file is damaged, copy it again; if another version of PyTorch wrote it, save it again."
+    return PorttuiError(f"{project.model} cannot be loaded: {cause}", hint)
+
+
+def _from_torchscript(project: Project) -> Program:
+    script = torch.jit.load(project.model, map_location="cpu").eval()
+    if not hasattr(script, "forward"):
+        raise PorttuiError(f"{project.model} has no forward() method.", "Save a module that has one.")
+    names = []
+    for argument in script.forward.schema.arguments[1:]:
+        if argument.has_default_value():
+            break
+        if str(argument.type) not in ("Tensor", "Optional[Tensor]"):
+            raise PorttuiError(
+                f"forward() in {project.model} takes `{argument.name}: {argument.type}`, which is not a tensor.",
+                "Wrap it in a module whose forward() takes only tensors, and save that.",
+            )
+        names.append(re.sub(r"\.\d+$", "", argument.name))
+    names = names if len(set(names)) == len(names) else []
+    count = sum(not argument.has_default_value() for argument in script.forward.schema.arguments[1:])
+    return Program(_frozen(script), [torch.empty((), device="meta")] * count, {}, names)
+
+
+def _frozen(module: Any) -> Any:
+    for parameter in module.parameters():
+        parameter.requires_grad_(False)
+    return module
+
+
+class _Errors(logging.Handler):
+    """torch.export.load logs the real error, and raises one that points at the log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.errors: list[BaseException] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and record.exc_info[1]:
+            self.errors.append(record.exc_info[1])
+
+
+def _from_exported(project: Project) -> Program:
+    from torch.export.passes import move_to_device_pass
+
+    log, caught = logging.getLogger("torch.export"), _Errors()
+    before = log.handlers, log.propagate
+    log.handlers, log.propagate = [caught], False
+    try:
+        with project.model.open("rb") as file:
+            exported = torch.export.load(file)
+    except Exception as error:
+        first = caught.errors[0] if caught.errors else error
+        raise _unloadable(project, f"{first} {root_cause(first, 10_000)}", root_cause(first)) from None
+    finally:
+        log.handlers, log.propagate = before
+    exported = move_to_device_pass(exported, "cpu")
+    args, kwargs = exported.example_inputs or pytree.tree_unflatten(
+        [_blank(value) for value in declared_inputs(exported)], exported.call_spec.in_spec
+    )
+    signature = exported.module_call_graph[0].signature
+    names = list(signature.forward_arg_names or []) if signature else []
+    program = Program(_frozen(exported.module()), args, kwargs, names)
+    program.exported = exported
+    return program
+
+
+def declared_inputs(exported: torch.export.ExportedProgram) -> list[Any]:
+    """A fake tensor or a constant for each of the program's flat arguments."""
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    specs = exported.graph_signature.input_specs
+    return [
+        n.meta.get("val")
+        for n, spec in zip(placeholders, specs, strict=True)
+        if spec.kind.name == "USER_INPUT"
+    ]
+
+
+def _blank(value: Any) -> Any:
+    return torch.empty((), device="meta") if isinstance(value, torch.Tensor) else value
+
+
+def _from_factory(project: Project) -> Program:
+    # Every process builds the model anew, and weights drawn at random must come out the same.
+    random.seed(0)
+    np.random.seed(0)
+    module = import_file(project.model)
+    factory = getattr(module, project.factory or "", None)
+    if not callable(factory):
+        functions = [name for name, value in vars(module).items() if inspect.isfunction(value)]
+        hint = did_you_mean(project.factory or "", functions) + _FACTORY_HINT
+        raise PorttuiError(f"{project.model} has no function {project.factory!r}.", hint)
+    torch.manual_seed(0)
+    try:
+        result = factory()
+    except (Exception, SystemExit) as error:
+        raise user_code_error(f"{project.factory}()", error) from None
+    line = getattr(getattr(factory, "__code__", None), "co_firstlineno", 1)
+    where = f"{project.factory}() at {project.model}:{line}"
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], torch.nn.Module)):
+        types = [type(item).__name__ for item in result] if isinstance(result, tuple) else None
+        returned = f"({', '.join(types[:5])})" if types is not None else type(result).__name__
+        raise PorttuiError(f"{where} returned {returned}.", _FACTORY_HINT)
+    net, example = result
+    args, kwargs = ((), example) if isinstance(example, Mapping) else (example, {})
+    if isinstance(net, torch.jit.ScriptModule):
+        names = [argument.name for argument in net.forward.schema.arguments[1:]]
+    else:
+        parameters = inspect.signature(net.forward).parameters.values()
+        names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    program = Program(
+        _frozen(net.eval().cpu()), args if isinstance(args, tuple | list) else [args], kwargs, names
+    )
+    if not program.examples:
+        raise PorttuiError(f"{where} returned no tensor among its example inputs.", _FACTORY_HINT)
+    return program

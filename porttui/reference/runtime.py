@@ -1,0 +1,99 @@
+"""Run a model or a single node on onnxruntime. Imports no torch."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+
+from porttui.graph.nodes import dtype_of, used_values
+
+_HALVES = (ir.DataType.BFLOAT16, ir.DataType.FLOAT16)
+# Read by every onnxruntime that we support, whatever onnx now writes.
+_IR_VERSION = 11
+
+
+def open_session(model: bytes | Path, device: str = "cpu", optimise: bool = False, threads: int = 0) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    # A pool that spins between calls takes the cores from MAX and torch.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device != "cpu" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        settings = {"device_id": int(device.partition(":")[2] or 0), "use_tf32": 0}
+        providers.insert(0, ("CUDAExecutionProvider", settings))
+    return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
+
+
+def run_session(session: Any, feeds: dict[str, Any]) -> list[Any]:
+    """Like `session.run`, but also for the types that numpy has only through ml_dtypes."""
+    types = "".join(value.type for value in (*session.get_inputs(), *session.get_outputs()))
+    if "bfloat16" not in types and "float8" not in types:
+        return list(session.run(None, feeds))
+    arrays = {name: np.asarray(array, order="C") for name, array in feeds.items()}
+    wrap = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
+    values = {
+        name: wrap(a.view(f"u{a.itemsize}"), ir.DataType.from_numpy(a.dtype)) for name, a in arrays.items()
+    }
+    return [_copy_out(value) for value in session.run_with_ort_values(None, values)]
+
+
+def _copy_out(value: Any) -> Any:
+    array = np.empty(value.shape(), ir.DataType(value.element_type()).numpy())
+    ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
+def node_model(node: ir.Node, opsets: dict[str, int], exact: bool = False, widen: bool = False) -> bytes:
+    """A model of one node, whose inputs are `used_values(node)`.
+
+    `exact` declares their shapes. `widen` declares half-precision inputs as float32.
+    """
+    proto = ir.serde.serialize_node(node)
+    inputs = []
+    for value in used_values(node):
+        kind = ir.TensorType(ir.DataType.FLOAT) if widen and value.dtype in _HALVES else value.type
+        declared = ir.Value(name=value.name, type=kind, shape=value.shape if exact else None)
+        inputs.append(ir.serde.serialize_value(declared))
+    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
+    graph = onnx.helper.make_graph([proto], "node", inputs, outputs)
+    imports = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    encoded: bytes = onnx.helper.make_model(
+        graph, opset_imports=imports, ir_version=_IR_VERSION
+    ).SerializeToString()
+    return encoded
+
+
+def node_runner(
+    node: ir.Node, opsets: dict[str, int], threads: int = 0
+) -> Callable[[Sequence[Any]], list[Any]]:
+    """A function from arrays for `used_values(node)` to arrays for its named outputs.
+
+    Where onnxruntime has no half-precision kernel, the float32 one runs between casts.
+    """
+    used = used_values(node)
+    names = [value.name or "" for value in used]
+    try:
+        session = open_session(node_model(node, opsets), threads=threads)
+        return lambda arrays: run_session(session, dict(zip(names, arrays, strict=True)))
+    except Exception:  # onnxruntime's errors share no narrower class.
+        halves = [value.dtype in _HALVES for value in used]
+        if not any(halves):
+            raise
+    session = open_session(node_model(node, opsets, widen=True), threads=threads)
+    dtypes = [dtype_of(value) for value in node.outputs if value.name]
+
+    def run(arrays: Sequence[Any]) -> list[Any]:
+        wide = [a.astype(np.float32) if half else a for a, half in zip(arrays, halves, strict=True)]
+        results = run_session(session, dict(zip(names, wide, strict=True)))
+        return [r if dtype is None else r.astype(dtype) for r, dtype in zip(results, dtypes, strict=True)]
+
+    return run

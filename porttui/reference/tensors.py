@@ -1,0 +1,63 @@
+"""Between numpy and torch, without a copy where possible."""
+
+import warnings
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from porttui.errors import MISSING_TOOL, PorttuiError
+
+# Types that numpy has only through ml_dtypes cross as integers of the same width.
+_EXTRA = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+_TO_TORCH = {np.dtype(getattr(ml_dtypes, name)): getattr(torch, name) for name in _EXTRA}
+_TO_NUMPY = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+
+
+def to_torch(array: NDArray[Any]) -> torch.Tensor:
+    """Shares the array's memory, unless torch cannot address it."""
+    array = np.asarray(array)
+    if not array.flags.aligned or any(stride < 0 for stride in array.strides):
+        array = array.copy()
+    if array.dtype in _TO_TORCH:
+        return to_torch(array.view(f"i{array.itemsize}")).view(_TO_TORCH[array.dtype])
+    try:
+        if array.flags.writeable:
+            return torch.from_numpy(array)
+        with warnings.catch_warnings(action="ignore"):  # Nothing here writes to its inputs.
+            return torch.from_numpy(array)
+    except TypeError:
+        hint = "Export the model with float, integer or bool tensors there."
+        raise PorttuiError(f"PyTorch has no tensors of type {array.dtype.name}.", hint) from None
+
+
+def to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
+    """A contiguous array on the host."""
+    tensor = tensor.detach().cpu().contiguous()
+    if tensor.dtype in _TO_NUMPY:
+        bits = tensor.view(torch.int16 if tensor.itemsize == 2 else torch.int8)
+        return bits.numpy().view(_TO_NUMPY[tensor.dtype])
+    return tensor.numpy(force=True)
+
+
+def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+    found: torch.dtype = getattr(torch, dtype.name)
+    return found
+
+
+def torch_device(setting: str | torch.device) -> torch.device:
+    """The device for `cpu`, `gpu` or `gpu:N`."""
+    if isinstance(setting, torch.device) or setting == "cpu":
+        return torch.device(setting)
+    index, count = int(setting.partition(":")[2] or 0), torch.cuda.device_count()
+    if index >= count:
+        seen = f"only {count} (numbered from 0)" if count else "no GPU"
+        hint = (
+            'Set `device = "cpu"` under [run] in port.toml, or install a GPU build of torch and its driver.'
+        )
+        raise PorttuiError(f"The device is {setting}, but PyTorch sees {seen}.", hint, MISSING_TOOL)
+    # TF32 rounds float32 to ten bits, which no reference may do.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda", index)
