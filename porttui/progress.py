@@ -11,7 +11,7 @@ def listen(listener: Callable[[Event], None]) -> None:
     _listeners.append(listener)
 
 
-def emit(kind: str, **fields: object) -> None:
+def emit(kind: str, /, **fields: object) -> None:
     for listener in _listeners:
         listener({"event": kind, **fields})
 
