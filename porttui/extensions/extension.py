@@ -1,5 +1,6 @@
 """What kernels and compositions have in common."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from porttui import prims as px
 from porttui.extensions.manifest import Manifest
 from porttui.extensions.naming import named_arguments
 from porttui.files import digest
-from porttui.graph.nodes import dtype_of, op_name, used_values
+from porttui.graph.nodes import dtype_of, op_name, operands
 from porttui.graph.selection import Selectors
 
 Inputs = Sequence[px.Tensor | None]
@@ -22,11 +23,6 @@ Inputs = Sequence[px.Tensor | None]
 
 def sources_digest(sources: dict[str, str]) -> str:
     return digest(sorted(sources.items()))
-
-
-def operands(node: ir.Node) -> list[ir.Value | None]:
-    """The node's inputs, then what its subgraphs capture."""
-    return [*node.inputs, *(value for value in used_values(node) if value not in node.inputs)]
 
 
 def results(node: ir.Node) -> list[ir.Value]:
@@ -94,6 +90,13 @@ class Extension(ABC):
     @property
     def is_unwritten(self) -> bool:
         return self.manifest.unwritten == sources_digest(self.sources)
+
+    @property
+    def line(self) -> int:
+        """Where to open the file: at what is left to do, or else at the function's start."""
+        text = self.sources.get(self.file.name, "")
+        found = re.search(r"(?m)^ +[^#\n]*# TODO", text) or re.search(r"(?m)^ *def (execute|lower)\b", text)
+        return text.count("\n", 0, found.start()) + 1 if found else 1
 
     @property
     def devices(self) -> set[str]:

@@ -16,8 +16,8 @@ from porttui.graph.signature import Argument
 from porttui.prims.tensor import in_order
 from porttui.text import plural
 
-# A copy of a library kernel is registered under this prefix, as one name cannot be in two packages.
-COPY_PREFIX = "my_"
+# Scaffolds are registered under this prefix, as one name cannot be in two packages.
+NAME_PREFIX = "my_"
 
 
 class MojoKernel(Extension):
@@ -61,7 +61,8 @@ class MojoKernel(Extension):
         if any(None in shape for shape in passed) and not declaration.has_shape_function:
             raise px.Declined("the output's size depends on the data, and the kernel has no shape function")
         kernel = px.Kernel(self.folder, declaration.name)
-        computed = px.custom(kernel, given, types, _parameters(declaration, arguments))
+        scalars = [position for position, x in enumerate(given) if x.rank == 0]
+        computed = px.custom(kernel, given, types, _parameters(declaration, arguments), on_host=scalars)
         return [
             y if None in shape else px.reshape(y, shape) for y, shape in zip(computed, shapes, strict=True)
         ]
@@ -79,6 +80,8 @@ class MojoKernel(Extension):
             if name in lists:
                 tensors = [_attribute_tensor(operand, arguments[name].value)]
             elif not tensors and operand.role != "variadic":
+                if f"has_{name}" not in self.declaration.parameters:
+                    raise px.Declined(f"this node leaves `{name}` out, and `execute` has no `has_{name}`")
                 like = next((x.dtype for x in inputs if x is not None), np.dtype(np.float32))
                 tensors = [px.constant(np.zeros((1,) * (operand.rank or 1)), operand.dtype or like)]
             elif name in self.manifest.scalars:
@@ -101,7 +104,7 @@ class MojoKernel(Extension):
         original = px.library_kernel(self.manifest.copy_of).package
         for call in in_order(outputs, lambda t: t not in inputs):
             if call.op == "custom" and call.params["kernel"].package == original:
-                name = COPY_PREFIX + call.params["kernel"].name
+                name = NAME_PREFIX + call.params["kernel"].name
                 if name not in self.declarations:
                     raise px.Declined(f"{self.file.name} no longer registers {name!r}")
                 call.params["kernel"] = px.Kernel(self.folder, name)

@@ -14,7 +14,8 @@ _RESERVED = {
     *("alias", "comptime", "deinit", "fn", "imm", "let", "mut", "out", "owned", "raises", "read", "ref"),
     *("self", "struct", "trait", "var", "capturing", "thin", "where", "case", "match"),
     *("at", "ctx", "element", "extensibility", "foreach", "index", "math", "ops", "target", "width"),
-    *("abs", "max", "min", "pow", "range", "round", "len", "total", "value", "row"),
+    *("abs", "max", "min", "pow", "range", "round", "len", "total", "value", "parallelize"),
+    *("ceil", "exp", "floor", "log", "sqrt"),
 }
 
 

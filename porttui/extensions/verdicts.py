@@ -56,7 +56,13 @@ class Status:
         fields = {key: value for key, value in vars(self.verdict or Verdict(False)).items() if key != "ok"}
         fields |= {"check": self.check, "detail": self.detail, "gpu": self.gpu}
         fields |= {"unwritten": extension.is_unwritten, "stage": self.verdict and self.verdict.stage}
-        return {"op": extension.op, "kind": extension.kind, "file": str(extension.file), **fields}
+        return {
+            "op": extension.op,
+            "kind": extension.kind,
+            "file": str(extension.file),
+            "line": extension.line,
+            **fields,
+        }
 
 
 def covered(model: Model, extension: Extension) -> list[ir.Node]:

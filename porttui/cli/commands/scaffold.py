@@ -1,0 +1,20 @@
+import click
+
+from porttui.cli.printing import say
+from porttui.cli.running import Result, finish, project_command, run_job
+from porttui.text import plural
+
+
+@project_command("scaffold")
+@click.argument("op")
+@click.option("--compose", is_flag=True, help="Write a Python function of MAX ops, in place of Mojo.")
+@click.option("--fuse", is_flag=True, help="Make one kernel of a module, or of the nodes FIRST..LAST.")
+def command(op: str, compose: bool, fuse: bool) -> None:
+    """Create a Mojo kernel for OP. One that exists is never overwritten."""
+    finish(run_job("scaffold", op=op, compose=compose, fuse=fuse), show)
+
+
+def show(result: Result) -> None:
+    verb = "Created" if result["created"] else "There is already"
+    say(f"{verb} {result['path']}, for {plural(result['nodes'], 'node')} of {result['op']}.")
+    say(result["next_step"])

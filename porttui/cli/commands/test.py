@@ -1,0 +1,120 @@
+import linecache
+import signal
+import threading
+import time
+from pathlib import Path
+
+import click
+
+from porttui.cli.printing import progress_printer, say, show_error, stderr
+from porttui.cli.running import Result, finish, project_command, project_folder, wants_json
+from porttui.errors import CANCELLED, PorttuiError
+from porttui.progress import Event
+from porttui.project import FILE_NAME, load_project
+from porttui.text import printable
+from porttui.worker.client import Job
+
+_POLL_SECONDS = 0.1
+_SIDES = {
+    "kernel": "kernel",
+    "previous": "previous edit",
+    "torch": "PyTorch",
+    "graph": "in a graph",
+    "builtin": "built-in lowering",
+}
+
+
+@project_command("test")
+@click.argument("op", required=False)
+@click.option("--watch", is_flag=True, help="Test again whenever a kernel is saved.")
+@click.option("--sanitize", is_flag=True, help="Run under AddressSanitizer, which names an overrun's line.")
+def command(op: str | None, watch: bool, sanitize: bool) -> None:
+    """Check OP's kernel, or all kernels, against PyTorch. With no kernel, check OP's built-in lowering."""
+    if watch and wants_json():
+        raise click.UsageError("--watch prints many results, and --json promises one.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder, arguments = project_folder(), {"op": op, "sanitize": sanitize}
+    while watch:
+        _test_until_saved(folder, Job("test", folder, arguments))
+    finish(_follow(Job("test", folder, arguments)), show)
+
+
+def _follow(job: Job) -> Result:
+    with progress_printer() as printer:
+
+        def listener(event: Event) -> None:
+            if event["event"] == "verdict" and not event["final"]:
+                line = f"{event['op']}: so far so good: {event['detail']}. {_times(event)}"
+                stderr.print(printable(line), soft_wrap=True)
+            printer(event)
+
+        return job.run(listener)
+
+
+def _test_until_saved(folder: Path, job: Job) -> None:
+    """A save ends the test that is running, since its answer is no longer wanted."""
+    before = _stamps(folder)
+
+    def wait_for_save() -> None:
+        while _stamps(folder) == before:
+            time.sleep(_POLL_SECONDS)
+        job.cancel()
+
+    watcher = threading.Thread(target=wait_for_save, daemon=True)
+    watcher.start()
+    try:
+        show(_follow(job))
+    except PorttuiError as error:
+        if not (folder / FILE_NAME).exists():
+            raise
+        if error.exit_code != CANCELLED:
+            show_error(error)
+    if watcher.is_alive():
+        say("Waiting for a save. Ctrl-C stops.", "dim")
+    watcher.join()
+
+
+def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
+    files = [folder / FILE_NAME]
+    try:
+        project = load_project(folder)
+        named = [path for choice in project.ops.values() for path in (choice.kernel, choice.lowering) if path]
+        files += [path for path in named if path.is_file()]
+        for place in (project.kernel_folder, *named):
+            files += [file for kind in ("mojo", "py", "toml") for file in place.rglob(f"[!.]*.{kind}")]
+    except (PorttuiError, OSError):
+        pass  # The test says what is wrong with port.toml.
+    stamps = {}
+    for file in files:
+        try:
+            stamps[file] = (file.stat().st_mtime_ns, file.stat().st_size)
+        except OSError:  # An editor is replacing it.
+            continue
+    return stamps
+
+
+def _times(kernel: Result) -> str:
+    times = [
+        f"{label} {kernel['times'][side]:.3g} ms" for side, label in _SIDES.items() if side in kernel["times"]
+    ]
+    return f"On {kernel['timed_on']}: {', '.join(times)}" if times else ""
+
+
+def show(result: Result) -> None:
+    linecache.clearcache()
+    for kernel in result["kernels"]:
+        word, style = ("ok", "bold green") if kernel["ok"] else ("FAILS", "bold red")
+        say(f"{word}  {kernel['op']}: {kernel['detail']}", style)
+        for found in kernel["diagnostics"]:
+            say(f"{found['file']}:{found['line']}:{found['column']}: {found['message']}")
+            if source := linecache.getline(found["file"], found["line"]).rstrip():
+                say(f"  {source[:200]}\n  {'^':>{min(found['column'], 200)}}", "dim")
+        lines = [_times(kernel), kernel["gpu"] and f"GPU: {kernel['gpu']}", *kernel["notes"]]
+        if smallest := kernel["smallest"]:
+            lines.append(f"smallest failing input: {smallest['inputs']}, saved in {smallest['file']}")
+            lines += [f"  {name} = {values}" for name, values in smallest["values"].items()]
+            lines.append(f"  there, {smallest['detail']}")
+        if printed := kernel["output"].strip().splitlines()[:12]:
+            lines += ["it printed:", *(f"  {line[:200]}" for line in printed)]
+        for line in filter(None, [*lines, kernel["next_step"]]):
+            say(f"    {line}")

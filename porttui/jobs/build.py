@@ -1,0 +1,70 @@
+"""Compile kernels for the signatures that the model uses, on this machine or for a GPU."""
+
+from pathlib import Path
+from typing import Any
+
+from porttui import progress
+from porttui.errors import PorttuiError
+from porttui.extensions.kernel import MojoKernel
+from porttui.extensions.verdicts import Verdict, status
+from porttui.planning.report import refresh
+from porttui.workbench.building import build_for_gpu, build_shims, has_shim, unusable
+from porttui.workbench.choosing import choose, summary
+from porttui.workbench.compiler import check_architecture
+from porttui.workbench.sandbox import Sandbox
+from porttui.workbench.trial import Trial
+
+
+def run(folder: Path, op: str | None = None, target: str | None = None) -> dict[str, Any]:
+    architecture = None if target in (None, "cpu") else check_architecture(str(target))
+    choice = choose(folder, op)
+    if op and not choice.extensions:
+        raise PorttuiError(f"{op} has no kernel of yours to build.", f"Run: porttui scaffold {op}")
+    trials = [Trial(choice.project, choice.model, extension) for extension in choice.extensions]
+    if not trials:
+        progress.notice("This project has no kernel to build. `porttui scaffold OP` makes one.")
+    failures = {trial: verdict for trial in trials if (verdict := unusable(trial))}
+    usable = [trial for trial in trials if trial not in failures]
+    failures |= _for_gpu(usable, architecture) if architecture else _for_this_machine(usable)
+    for trial, verdict in failures.items():
+        if not architecture:
+            trial.record.store(verdict)
+    kernels = [_as_json(trial, failures.get(trial), architecture) for trial in trials]
+    refresh(folder)
+    return {**summary(kernels), "target": architecture or "cpu"}
+
+
+def _for_this_machine(trials: list[Trial]) -> dict[Trial, Verdict]:
+    progress.step("building")
+    built = build_shims([trial for trial in trials if has_shim(trial)])
+    failures = {trial: result for trial, result in built.items() if isinstance(result, Verdict)}
+    if in_graphs := [trial for trial in trials if trial not in built]:
+        from porttui.workbench.confirming import compile_graphs
+
+        with Sandbox() as sandbox:
+            failures |= compile_graphs(in_graphs, sandbox, builtins=False)
+    return failures
+
+
+def _for_gpu(trials: list[Trial], architecture: str) -> dict[Trial, Verdict]:
+    failures = {}
+    for trial in trials:
+        progress.step(f"building {trial.extension.op} for {architecture}")
+        if isinstance(trial.extension, MojoKernel):
+            verdict = build_for_gpu(trial, architecture)
+        else:
+            from porttui.workbench.confirming import compile_for_gpu
+
+            with Sandbox() as sandbox:
+                verdict = compile_for_gpu(trial, architecture, sandbox)
+        outcome = "ok" if verdict is None else "cpu-only" if verdict.reason == "cpu-only" else "fails"
+        trial.record.store_target(architecture, outcome)
+        if verdict:
+            failures[trial] = verdict
+    return failures
+
+
+def _as_json(trial: Trial, failure: Verdict | None, architecture: str | None) -> dict[str, Any]:
+    """`check` is still that of its test: building proves nothing about its results."""
+    built = Verdict(True, detail=f"it compiles for {architecture or 'this machine'}", notes=trial.notes)
+    return {**status(trial.project, trial.model, trial.extension).as_json(), **vars(failure or built)}

@@ -1,0 +1,1 @@
+"""Scaffold, build and test the user's kernels."""

@@ -1,0 +1,95 @@
+"""Compile extensions for the signatures that the model uses."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from porttui import prims as px
+from porttui.extensions.composition import Composition
+from porttui.extensions.kernel import MojoKernel
+from porttui.extensions.verdicts import Verdict
+from porttui.workbench.compiler import BuildFailed, Diagnostic, diagnostic
+from porttui.workbench.direct import Shim
+from porttui.workbench.shim import build_shim, launches_on
+from porttui.workbench.trial import Trial
+
+
+def compile_failure(diagnostics: list[Diagnostic]) -> Verdict:
+    first = diagnostics[0]
+    place = f"{Path(first['file']).name}:{first['line']}"
+    detail = f"it does not compile: {place}: {first['message'].partition(chr(10))[0][:200]}"
+    return Verdict(False, "compile", detail, f"Mend {place} and test again.", diagnostics=diagnostics)
+
+
+def unusable(trial: Trial) -> Verdict | None:
+    """The verdict on one that can take none of its nodes. If its source is broken, the compiler says where."""
+    extension = trial.extension
+    if extension.problem:
+        return Verdict(
+            False, "folder", extension.problem, f"Mend {extension.folder}, or delete it and scaffold again."
+        )
+    refusals = [(node, refusal) for node, refusal in trial.refusals.items() if refusal]
+    if trial.nodes:
+        trial.notes += [
+            f"it does not take nodes like {node.name}: {refusal}" for node, refusal in refusals[:5]
+        ]
+        return None
+    if diagnostics := _syntax_errors(trial):
+        return compile_failure(diagnostics)
+    place = diagnostic(extension.file, extension.line, 1, refusals[0][1])
+    hint = "Make its signature fit the op's; `porttui report` shows what the model uses."
+    return Verdict(False, "signature", f"it fits no node: {refusals[0][1]}", hint, diagnostics=[place])
+
+
+def _syntax_errors(trial: Trial) -> list[Diagnostic]:
+    extension = trial.extension
+    if isinstance(extension, Composition):
+        try:
+            _ = extension.function
+        except px.Declined as reason:
+            if isinstance(error := reason.__cause__, SyntaxError):
+                return [diagnostic(extension.file, error.lineno or 1, error.offset or 1, error.msg)]
+        return []
+    from porttui.compiling.failures import MojoError
+    from porttui.compiling.packages import precompiled
+
+    try:
+        precompiled(extension.folder)
+    except MojoError as failure:
+        return [asdict(found) | {"file": found.file or str(extension.file)} for found in failure.diagnostics]
+    return []
+
+
+def has_shim(trial: Trial) -> bool:
+    return isinstance(trial.extension, MojoKernel) and "cpu" in trial.extension.devices
+
+
+def build_shims(
+    trials: Sequence[Trial], sanitize: bool = False, vary: bool = True
+) -> dict[Trial, Shim | Verdict]:
+    """One build for all, as most of its cost is fixed. If that fails, each is built alone."""
+    instances = {trial: trial.instances(vary) for trial in trials}
+    if not trials:
+        return {}
+    try:
+        library = build_shim([instance for found in instances.values() for instance in found], sanitize)
+    except BuildFailed as failure:
+        if len(trials) > 1:
+            return {trial: build_shims([trial], sanitize)[trial] for trial in trials}
+        (trial,) = trials
+        if "constraint failed" in str(failure) and instances[trial] != trial.instances(vary=False):
+            # It may assert on an attribute that only the test varies.
+            return build_shims(trials, sanitize, vary=False)
+        return {trial: compile_failure(failure.diagnostics)}
+    return {trial: Shim(library, found, sanitize) for trial, found in instances.items()}
+
+
+def build_for_gpu(trial: Trial, architecture: str) -> Verdict | None:
+    """None if the kernel compiles, and has code that runs on the GPU."""
+    try:
+        if "gpu" in trial.extension.devices and launches_on(trial.instances(vary=False), architecture):
+            return None
+    except BuildFailed as failure:
+        return compile_failure(failure.diagnostics)
+    hint = "Write the body with `foreach[target=target]`, or add a branch that calls `ctx.enqueue_function`."
+    return Verdict(False, "cpu-only", f"it is CPU-only: it launches nothing on {architecture}", hint)

@@ -1,0 +1,97 @@
+"""Run `mojo build`, and put its errors on the user's own lines."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from porttui.errors import MISSING_TOOL, PorttuiError
+from porttui.toolchain import mojo_executable
+
+MAX_SECONDS = 300
+MAX_DIAGNOSTICS = 20
+Diagnostic = dict[str, Any]
+
+
+class BuildFailed(Exception):
+    def __init__(self, diagnostics: list[Diagnostic]) -> None:
+        super().__init__(diagnostics[0]["message"])
+        self.diagnostics = diagnostics
+
+
+def diagnostic(file: Path, line: int, column: int, message: str) -> Diagnostic:
+    return {"file": str(file), "line": line, "column": column, "message": message[:600]}
+
+
+def mojo_build(
+    main: Path, output: Path, flags: list[str], originals: dict[Path, Path], signature: tuple[Path, int]
+) -> None:
+    """`originals` maps each copied package to the user's. An error outside them is shown at `signature`."""
+    command = [mojo_executable(), "build", str(main), "-o", str(output), "-I", str(main.parent), *flags]
+    command += ["--diagnostic-format", "json", "--disable-warnings"]
+    try:
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=MAX_SECONDS)
+    except subprocess.TimeoutExpired:
+        message = f"the compiler did not finish in {MAX_SECONDS} s; look for a long `comptime` loop"
+        raise BuildFailed([diagnostic(*signature, 1, message)]) from None
+    if done.returncode == 0:
+        return
+    printed = (done.stderr + done.stdout).decode(errors="replace")
+    if "suitable c compiler" in printed.lower():
+        raise PorttuiError("`mojo build` needs a C compiler to link.", "Install gcc or clang.", MISSING_TOOL)
+    errors = _errors(printed)
+    placed = [error for error in errors if any(path for path, *_ in error)] or errors
+    found = [_on_users_line(error, originals, signature) for error in placed]
+    unique = list({tuple(item.values()): item for item in found}.values())
+    last_words = printed.strip()[-600:] or f"the compiler ended with status {done.returncode}"
+    raise BuildFailed(unique[:MAX_DIAGNOSTICS] or [diagnostic(*signature, 1, last_words)])
+
+
+def _errors(printed: str) -> list[list[tuple[str, int, int, str]]]:
+    """Each error with its notes, as (file, line, column, message)."""
+    errors: list[list[tuple[str, int, int, str]]] = []
+    for line in printed.splitlines():
+        try:
+            item = json.loads(line)
+            where = item.get("diagnostic") or {}
+            location = where.get("location", {})
+            entry = (
+                where.get("file", ""),
+                location.get("line", 1),
+                location.get("column", 0) + 1,
+                item["message"],
+            )
+        except (ValueError, KeyError, AttributeError):
+            continue
+        if item.get("kind") == "error":
+            errors.append([entry])
+        elif item.get("kind") == "note" and errors:
+            errors[-1].append(entry)
+    return errors
+
+
+def _on_users_line(
+    error: list[tuple[str, int, int, str]], originals: dict[Path, Path], signature: tuple[Path, int]
+) -> Diagnostic:
+    own = [
+        (original / Path(file).relative_to(copy), line, column)
+        for file, line, column, _ in error
+        for copy, original in originals.items()
+        if Path(file).is_relative_to(copy)
+    ]
+    message = error[0][3]
+    if "instantiation failed" in message:  # A trail of calls, which ends at the cause.
+        own.reverse()
+        message = next((m for *_, m in reversed(error) if "instantiation failed" not in m), message)
+    return diagnostic(*(own[0] if own else (*signature, 1)), message)
+
+
+def check_architecture(name: str) -> str:
+    """The name of a GPU that Mojo can compile for."""
+    command = [mojo_executable(), "build", "--print-supported-accelerators"]
+    listed = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout
+    known = list(dict.fromkeys(re.findall(r"\b(?:sm_\d+[a-z]?|gfx\d\w+)\b", listed)))
+    if name.lower() not in known:
+        raise PorttuiError(f"Mojo knows no GPU target {name!r}.", f"Choose from cpu, {', '.join(known)}.")
+    return name.lower()

@@ -1,0 +1,127 @@
+"""Compile and run cases in real MAX graphs, on the quick build. This runs in the sandbox."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import onnx_ir as ir
+
+from porttui import prims as px
+from porttui.compiling import CompileError, Executable, MaxEvaluator, build, prepare
+from porttui.compiling.buffers import to_array, to_buffer
+from porttui.compiling.compiler import compiled
+from porttui.extensions import Extension, apply_fusions, load_extensions
+from porttui.extensions.extension import declared_type, results
+from porttui.graph.model import Model
+from porttui.importing import load_model
+from porttui.prims.buffers import device_named
+from porttui.prims.evaluation import evaluating
+from porttui.prims.tensor import in_order
+from porttui.project import load_project
+from porttui.workbench.cases import Case
+from porttui.workbench.guarded import Array, median_milliseconds
+from porttui.workbench.signatures import builtin_outputs
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    device: str
+    # None for the built-in lowering.
+    extension: Extension | None
+    case: Case
+
+
+@cache
+def _model(folder: Path) -> tuple[Model, dict[str | None, ir.Node]]:
+    project = load_project(folder)
+    model = apply_fusions(load_model(project), load_extensions(project))
+    return model, {node.name: node for node in model.nodes}
+
+
+def _trace(run: Run, arrays: Sequence[Array | None] = ()) -> tuple[list[px.Tensor], list[px.Tensor]]:
+    """The placeholders, which hold `arrays`, and the outputs."""
+    model, nodes = _model(run.folder)
+    node = run.case.node(nodes)
+    inputs = run.case.placeholders(node)
+    for x, array in zip(inputs, arrays, strict=False):
+        if x is not None and x.op == "input":
+            x.data = to_buffer(array, run.device)
+    if run.extension is None:
+        outputs = builtin_outputs(node, inputs, model.opset)
+    else:
+        # A size that depends on the data is left to the kernel's shape function, so that it is tested.
+        types = [
+            px.Type(
+                dtype,
+                tuple(
+                    None if a is None else b for a, b in zip(declared_type(value).shape, shape, strict=True)
+                ),
+            )
+            for value, (dtype, shape) in zip(results(node), run.case.outputs, strict=True)
+        ]
+        outputs = run.extension.lower(node, inputs, model.opset, types)
+    return [x for x in inputs if x is not None and x.op == "input"], outputs
+
+
+class _Interrupt(MaxEvaluator):
+    """Stops a trace where it needs data, and keeps what it would have run."""
+
+    executable: Executable | None = None
+
+    def compute(self, tensors: Sequence[px.Tensor]) -> list[px.Tensor]:
+        self.executable = build([t for t in in_order(tensors) if t.op == "input"], tensors, self.device)
+        raise px.NeedsData
+
+
+def _executable(run: Run, label: int) -> Executable | None:
+    interrupt = _Interrupt(run.device)
+    with px.labelled(label), evaluating(interrupt), contextlib.suppress(px.NeedsData, px.Declined):
+        return build(*_trace(run), run.device)
+    return interrupt.executable
+
+
+def compile_all(runs: Sequence[Run]) -> dict[int, str]:
+    """One compile for all of them. Returns MAX's error by the position of each run that has one."""
+    executables = [_executable(run, position) for position, run in enumerate(runs)]
+    try:
+        prepare(filter(None, executables))
+    except CompileError as error:
+        return error.causes or dict.fromkeys(range(len(runs)), error.cause)
+    return {}
+
+
+def compile_for(runs: Sequence[Run], architecture: str) -> str | None:
+    """MAX's error, if they do not compile for a GPU that need not be here."""
+    executables = filter(None, (_executable(run, 0) for run in runs))
+    programs = dict.fromkeys(
+        program for executable in executables for program in executable.schedule.programs()
+    )
+    with compiled({f"graph_{i}": program for i, program in enumerate(programs)}, "gpu", architecture) as (
+        _,
+        errors,
+    ):
+        return next(iter(errors.values()), None)
+
+
+def outputs_of(run: Run) -> list[Array] | None:
+    """None if the lowering declines this case."""
+    with evaluating(MaxEvaluator(run.device)):
+        try:
+            _, outputs = _trace(run, run.case.arrays()[0])
+        except px.Declined:
+            return None
+    return [to_array(y.data).copy() for y in MaxEvaluator(run.device).compute(outputs)]
+
+
+def time_of(run: Run) -> float | None:
+    """Median milliseconds; None if the run cannot be traced ahead of its data."""
+    try:
+        inputs, outputs = _trace(run, run.case.arrays()[0])
+    except (px.Declined, px.NeedsData):
+        return None
+    prepare([executable := build(inputs, outputs, run.device)])
+    buffers, device = [x.data for x in inputs], device_named(run.device)
+    return median_milliseconds(lambda: (executable(*buffers), device.synchronize()))
