@@ -9,9 +9,10 @@ from typing import Any
 import click
 
 from porttui.errors import CHECK_FAILED
-from porttui.worker.client import Job
+from porttui.project.trust import trust
 
 Result = dict[str, Any]
+_RUN_NO_PROJECT_CODE = ("doctor", "clean")
 
 
 def _remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
@@ -52,10 +53,14 @@ def user_path(path: str | None) -> str | None:
 
 def run_job(name: str, **arguments: object) -> Result:
     from porttui.cli.printing import progress_printer
+    from porttui.worker.client import Job
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_printer() as listener:
-        return Job(name, project_folder(), arguments).run(listener)
+        result = Job(name, project_folder(), arguments).run(listener)
+    if name not in _RUN_NO_PROJECT_CODE:  # Naming a command is consent to run the project's code.
+        trust(project_folder())
+    return result
 
 
 def finish(result: Result, show: Callable[[Result], None]) -> None:

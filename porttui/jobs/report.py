@@ -3,12 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from porttui.files import read_json
-from porttui.planning.report import refresh
-from porttui.project.settings import results_folder
-from porttui.project.snapshot import NODES_FILE
+from porttui.planning.port import open_port
+from porttui.planning.report import publish
 
 
 def run(folder: Path, nodes: bool = False) -> dict[str, Any]:
-    report = refresh(folder)
-    return {**report, "graph": read_json(results_folder(folder) / NODES_FILE)["nodes"]} if nodes else report
+    return publish(open_port(folder), with_nodes=nodes)

@@ -1,13 +1,14 @@
 """The support report, and the files that the screen draws from."""
 
+import itertools
+import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
-from porttui import progress
-from porttui.files import digest, write_json
+from porttui.files import digest, write_atomically, write_json
 from porttui.graph.nodes import attributes, describe, op_name, operands, origin
 from porttui.graph.selection import EVERYTHING, Selectors
 from porttui.planning.checks import CHECKS, Check, current_checks
@@ -26,7 +27,7 @@ def refresh(folder: Path) -> Json:
     return publish(open_port(folder))
 
 
-def publish(port: Port) -> Json:
+def publish(port: Port, with_nodes: bool = False) -> Json:
     """The report. It is also written, with every node's details, for the screen."""
     checks, stages = current_checks(port), port.stages()
     rows = _rows(port)
@@ -57,12 +58,18 @@ def publish(port: Port) -> Json:
         {**_node(port, node, checks[node]), "row": row_of[node], "stage": stage_of[node]}
         for node in port.plan
     ]
-    # The two files are replaced one after the other; the screen uses them only when their editions agree.
-    edition = {"format": SNAPSHOT_FORMAT, "edition": digest(port.state(), report["ops"])}
-    write_json(port.project.results / NODES_FILE, {**edition, "nodes": nodes})
-    write_json(port.project.results / REPORT_FILE, {**edition, **report})
-    progress.emit("report")
-    return report
+    # The two files are replaced one after the other; the screen pairs them only when their editions agree.
+    edition = digest(port.state(), report["ops"])
+    lines = "\n".join(map(json.dumps, [edition, *nodes]))
+    write_atomically(port.project.results / NODES_FILE, lines)
+    runs = itertools.groupby(placement.runs_on for placement in port.plan.values())
+    extras = {
+        "format": SNAPSHOT_FORMAT,
+        "edition": edition,
+        "places": [(p, len(list(run))) for p, run in runs],
+    }
+    write_json(port.project.results / REPORT_FILE, report | extras)
+    return {**report, "graph": nodes} if with_nodes else report
 
 
 def _rows(port: Port) -> list[list[ir.Node]]:

@@ -1,5 +1,6 @@
 """The latest result of each whole-model job, for the summary."""
 
+import time
 from typing import Any
 
 from porttui.files import read_json, write_json
@@ -7,7 +8,10 @@ from porttui.planning.port import Port
 
 
 def save_result(port: Port, job: str, result: dict[str, Any]) -> None:
-    write_json(port.project.results / "latest" / f"{job}.json", {**result, "state": port.state()})
+    write_json(
+        port.project.results / "latest" / f"{job}.json",
+        {**result, "state": port.state(), "finished": time.time()},
+    )
 
 
 def latest_results(port: Port) -> dict[str, dict[str, Any]]:

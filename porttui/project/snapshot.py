@@ -1,6 +1,7 @@
 """The files in `.porttui/` through which jobs tell the screen about the project."""
 
 REPORT_FILE = "report.json"
-NODES_FILE = "nodes.json"
+# The report's edition, then a node to a line.
+NODES_FILE = "nodes.jsonl"
 # The screen ignores a snapshot of another format, and has a new one made.
 SNAPSHOT_FORMAT = 1

@@ -1,0 +1,40 @@
+import sys
+from pathlib import Path
+
+import click
+
+from porttui.cli.running import project_command, project_folder, wants_json
+from porttui.errors import PorttuiError
+from porttui.project import FILE_NAME, load_project
+from porttui.project.reading import split_factory
+
+
+@project_command("open")
+@click.argument("target", metavar="[DIR | MODEL]", required=False)
+def command(target: str | None) -> None:
+    """Open the screen on a project, or offer to start one. `porttui` alone does the same."""
+    folder, model = _destination(project_folder(), target)
+    if wants_json() or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise PorttuiError(
+            "The screen needs a terminal.", "Name a command, such as `porttui report`; see --help."
+        )
+    from porttui.tui.app import PortApp
+
+    app = PortApp(folder, model)
+    app.run()
+    click.get_current_context().exit(app.return_code or 0)
+
+
+def _destination(folder: Path, target: str | None) -> tuple[Path, str | None]:
+    """The project's folder, and the model to start a project on if there is none."""
+    path = Path(split_factory(target)[0]).expanduser().resolve() if target else folder
+    if not path.exists():
+        raise PorttuiError(f"{path} does not exist.", "Name a project's folder or a model file.")
+    if path.is_dir() or path.name == FILE_NAME:
+        return path if path.is_dir() else path.parent, None
+    if not (folder / FILE_NAME).exists():
+        return folder, target
+    if load_project(folder).model.resolve() != path:
+        hint = f"Start another in an empty folder: porttui -C DIR {target}"
+        raise PorttuiError(f"{folder} already holds a project for a different model.", hint)
+    return folder, None

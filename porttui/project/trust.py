@@ -1,0 +1,43 @@
+"""Which projects the user has agreed to run code from. Kept outside them, so a project cannot vouch for itself."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from porttui.files import digest, write_atomically
+from porttui.project.settings import Project
+from porttui.toolchain import TEMPLATES
+
+
+def _marker(folder: Path) -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return state / "porttui" / "trusted" / digest(str(folder.resolve()))
+
+
+def trust(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # With a read-only home, the screen asks again next time.
+        if not _marker(folder).exists():
+            write_atomically(_marker(folder), "")
+
+
+def _is_onnx(model: Path) -> bool:
+    """By content, as the importer judges it: every format that can hold code is Python source or a zip file."""
+    try:
+        with model.open("rb") as file:
+            return model.suffix == ".onnx" and file.read(1) == b"\x08"
+    except OSError:
+        return False
+
+
+def code_needing_consent(project: Project) -> list[str]:
+    """What opening the project would run, unless the user has already agreed to that."""
+    if _marker(project.folder).exists():
+        return []
+    paths = [path for choice in project.ops.values() for path in (choice.kernel, choice.lowering) if path]
+    paths += [] if _is_onnx(project.model) else [project.model]
+    paths += [project.kernel_folder] if project.kernel_folder.exists() else []
+    paths += [project.nsys] if project.nsys else []
+    paths += [project.folder / name for name in project.imports]
+    return [
+        project.shown(path) for path in dict.fromkeys(paths) if not path.resolve().is_relative_to(TEMPLATES)
+    ]

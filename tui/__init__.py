@@ -1,0 +1,1 @@
+"""The screen. It draws what jobs publish, and imports neither torch, onnx nor max."""

@@ -1,0 +1,114 @@
+"""The one table of actions, from which the keys, the footer, the palette, the help and the docs are made."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from porttui.tui.view import View
+
+# Gives the reason that an action is not available, or None if it is.
+Guard = Callable[[View], str | None]
+
+
+def _always(view: View) -> str | None:
+    return None
+
+
+def _project(view: View) -> str | None:
+    if view.problem:
+        return "the project cannot be read: see the message, mend it, and save"
+    return None if view.snapshot.report else "the model is not read yet"
+
+
+def _selection(view: View) -> str | None:
+    return _project(view) or (
+        None if view.row and view.row.selector else "select an op, a module or a node first"
+    )
+
+
+def _one_op(view: View) -> str | None:
+    return _selection(view) or (None if view.row and view.row.op else "select a single op first")
+
+
+def _no_kernel(view: View) -> str | None:
+    return _one_op(view) or ("it has a kernel already: e edits it" if view.kernel else None)
+
+
+def _kernel(view: View) -> str | None:
+    return _one_op(view) or (None if view.kernel else "it has no kernel of yours: n scaffolds one")
+
+
+def _testable(view: View) -> str | None:
+    return _selection(view) or (_kernel(view) if view.row and view.row.runs_on == "fallback" else None)
+
+
+def _any_kernel(view: View) -> str | None:
+    return _project(view) or (None if view.snapshot.report["kernels"] else "the project has no kernels yet")
+
+
+def _module(view: View) -> str | None:
+    is_module = view.row is not None and view.row.kind == "module"
+    return _selection(view) or (None if is_module else "select a module first: v shows them")
+
+
+def _node(view: View) -> str | None:
+    return None if view.node else "select a single op or a node first"
+
+
+def _source(view: View) -> str | None:
+    return _node(view) or (None if view.node["file"] else "the model file does not record its Python lines")
+
+
+def _finished(view: View) -> str | None:
+    return _project(view) or (
+        None if view.snapshot.report["torch_free"] else "some ops still run on the fallback"
+    )
+
+
+class Action(NamedTuple):
+    key: str
+    # The method of `Commands` that does it.
+    name: str
+    label: str
+    help: str
+    guard: Guard = _always
+    in_footer: bool = False
+
+
+SECTIONS = {
+    "Port an op": [
+        Action("n", "scaffold", "scaffold", "Scaffold a Mojo kernel for the op", _no_kernel, True),
+        Action("c", "compose", "compose", "Write the op in Python, from MAX ops", _no_kernel),
+        Action("f", "fuse", "fuse", "Scaffold one kernel for the whole module", _module, True),
+        Action("e", "edit", "edit", "Edit the kernel in $EDITOR; saving tests it", _kernel, True),
+        Action("b", "build", "build", "Compile the kernel", _kernel, True),
+        Action("B", "build_all", "build all", "Compile all kernels", _any_kernel),
+        Action("t", "test", "test", "Test the op against PyTorch", _testable, True),
+        Action("T", "test_all", "test all", "Test all kernels", _any_kernel),
+        Action("space", "choose_place", "runs on", "Choose where it runs", _selection, True),
+    ],
+    "The whole model": [
+        Action("r", "run", "run", "Run the hybrid and compare its outputs", _project, True),
+        Action("w", "verify", "verify", "Check every node, and find the first wrong one", _project, True),
+        Action("p", "profile", "profile", "Profile both sides, op by op", _project, True),
+        Action("m", "bench", "bench", "Measure both sides, with no profiler", _project),
+        Action("s", "export", "export", "Export a package that needs no PyTorch", _finished, True),
+        Action("x", "cancel", "cancel", "Cancel the running job"),
+        Action("E", "edit_project", "port.toml", "Edit port.toml"),
+    ],
+    "Look around": [
+        Action(".", "next_op", "next op", "Go to the next op worth working on", _project, True),
+        Action("/", "filter", "filter", "Filter by op, module, name or status", _project, True),
+        Action("v", "switch_view", "view", "Switch between the views by type and by module", _always, True),
+        Action("o", "open_source", "source", "Open the node's Python line in $EDITOR", _source),
+        Action("<", "producer", "producer", "Go to the node that feeds this one", _node),
+        Action(">", "consumer", "consumer", "Go to the node that this one feeds", _node),
+        Action("[", "previous_tab", "previous tab", "Show the previous tab; 1 to 5 pick one"),
+        Action("]", "next_tab", "next tab", "Show the next tab"),
+        Action("tab", "switch_pane", "pane", "Switch between the tree and the details"),
+        Action("escape", "back", "back", "Clear the filter and go back to the tree"),
+        Action("ctrl+p", "palette", "palette", "Search the actions and themes"),
+        Action("?", "help", "help", "Show the keys"),
+        Action("q", "quit", "quit", "Quit, cancelling any job"),
+    ],
+}
+ACTIONS = {action.name: action for section in SECTIONS.values() for action in section}

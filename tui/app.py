@@ -1,0 +1,309 @@
+"""Wires the panes, the keys, the jobs and the file watcher together."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, ClassVar
+
+from rich.console import Group
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, VerticalScroll
+from textual.screen import Screen
+from textual.widgets import Static
+
+from porttui.errors import PorttuiError
+from porttui.project import FILE_NAME, load_project
+from porttui.project.trust import code_needing_consent, trust
+from porttui.tui import summary
+from porttui.tui.actions import ACTIONS
+from porttui.tui.commands import Commands
+from porttui.tui.jobs import JobEnded, JobEvent, Jobs, Request
+from porttui.tui.look import DARK, LIGHT, line, named_styles, text
+from porttui.tui.outcomes import outcome_line
+from porttui.tui.rows import Row, Rows
+from porttui.tui.snapshot import read_report, read_whole
+from porttui.tui.tabs import TABS
+from porttui.tui.tree import OpTree
+from porttui.tui.view import View
+from porttui.tui.watching import Watcher
+
+# Under this many columns, one pane shows at a time.
+NARROW = 100
+_MOST_LOG_ENTRIES = 100
+
+
+def _provider() -> Any:
+    from porttui.tui.palette import ActionProvider
+
+    return ActionProvider
+
+
+class PortApp(App[None]):
+    CSS_PATH = "app.tcss"
+    TITLE = "porttui"
+    COMMANDS: ClassVar[set[Any]] = App.COMMANDS | {_provider}
+    HORIZONTAL_BREAKPOINTS: ClassVar[list[tuple[int, str]] | None] = [(0, "narrow"), (NARROW, "wide")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(
+            Binding(a.key, f"do('{a.name}')", priority=a.key == "tab")
+            for a in ACTIONS.values()
+            if a.name != "palette"
+        ),
+        *(Binding(str(number), f"tab('{name}')") for number, name in enumerate(TABS, 1)),
+    ]
+
+    def __init__(self, folder: Path, model: str | None = None) -> None:
+        super().__init__()
+        self.view = View(folder, read_report(folder))
+        self.jobs = Jobs(folder, self.post_message)
+        self.commands = Commands(self)
+        self.by_module = False
+        self.op_tree = OpTree()
+        self._details = VerticalScroll(Static(id="tab"), id="details")
+        self._model, self._rows = model, Rows(self.view.snapshot)
+        self._tab, self._query = "Op", ""
+        self._said: Text | None = None
+        self._rebuilding = asyncio.Lock()
+        for theme in (DARK, LIGHT):
+            self.register_theme(theme)
+        self.theme = self.theme if self.theme != "textual-dark" else DARK.name
+
+    def compose(self) -> ComposeResult:
+        self._main = self.screen
+        self._restyle()
+        yield Static(id="title")
+        yield Horizontal(self.op_tree, self._details, id="panes")
+        yield Static(id="summary")
+        footer = Static(id="footer")
+        footer.auto_links = self.op_tree.auto_links = self._details.auto_links = (
+            False  # Keep our own colours.
+        )
+        yield footer
+
+    def on_mount(self) -> None:
+        self.theme_changed_signal.subscribe(self, lambda _: (self._restyle(), self.redraw()))
+        self.show_rows()
+        self.call_after_refresh(self._open)
+
+    def on_unmount(self) -> None:
+        self.jobs.cancel(wait=True)
+
+    def _restyle(self) -> None:
+        self.view.is_dark = self.current_theme.dark
+        self.console.push_theme(named_styles(self.get_css_variables()))
+
+    def _open(self) -> None:
+        from porttui.tui.starting import ask_consent, offer_project
+
+        if not (self.view.folder / FILE_NAME).exists():
+            offer_project(self, self._model or "")
+            return
+        try:
+            code = code_needing_consent(load_project(self.view.folder))
+        except PorttuiError as error:  # Nothing runs until it can be read, and consent can be judged.
+            self.view.problem = error
+            self.redraw()
+            self.set_timer(0.5, self._open)
+            return
+        self.view.problem = None
+        if code:
+            ask_consent(self, code)
+        else:
+            trust(self.view.folder)
+            self.begin()
+
+    def begin(self) -> None:
+        """Start following the project."""
+        self.run_worker(self._watch(Watcher(self.view.folder)), group="watch", exclusive=True)
+        self.jobs.submit(Request("report"))
+        self.reload()
+
+    async def _watch(self, watcher: Watcher) -> None:
+        while True:
+            await asyncio.sleep(0.2)
+            changes = await asyncio.to_thread(watcher.poll)
+            folders = {path.resolve().parent for path in changes.saved}
+            kernels = self.view.snapshot.report.get("kernels", [])
+            saved = [kernel["op"] for kernel in kernels if Path(kernel["file"]).parent in folders]
+            for op in saved:
+                self.jobs.submit(Request("test", {"op": op}), restart=True)
+            if changes.project and not saved:
+                self.jobs.submit(Request("report"), restart=True)
+            if changes.report:
+                self.reload()
+            if self.jobs.current:
+                self._draw_summary()
+
+    def reload(self, from_disk: bool = True, then: Callable[[], None] | None = None) -> None:
+        """Rebuild the rows off the screen's thread."""
+
+        async def rebuild() -> None:
+            async with self._rebuilding:
+                old, query = self.view.snapshot, self._query
+                if from_disk or query != self._rows.query:
+                    rows = await asyncio.to_thread(
+                        lambda: Rows(read_whole(self.view.folder) if from_disk else old, query)
+                    )
+                    if rows.snapshot.report:
+                        self._rows, self.view.snapshot = rows, rows.snapshot
+                        self.show_rows()
+                if then:
+                    then()
+
+        self.run_worker(rebuild(), group="rows")
+
+    def on_job_event(self, message: JobEvent) -> None:
+        event = message.event
+        if event["event"] == "verdict" and event["file"]:
+            self.view.verdicts[event["file"]] = event
+        elif event["event"] in ("notice", "output"):
+            self._log_entry(text(event["text"].rstrip(), "warn" if event["event"] == "notice" else "faint"))
+        self.redraw()
+
+    def on_job_ended(self, ended: JobEnded) -> None:
+        request, outcome = ended.request, ended.outcome
+        self.jobs.advance()
+        if request.job != "report":
+            self._said = outcome_line(ended)
+            self._log_entry(
+                line((f"\n{time.strftime('%X')} ", "faint"), f"porttui {request.command()}\n", self._said)
+            )
+        elif not ended.was_cancelled:
+            self.view.problem = outcome if isinstance(outcome, PorttuiError) else None
+
+        def finish() -> None:
+            self.view.verdicts.clear()
+            if isinstance(outcome, PorttuiError) and request.on_error:
+                request.on_error(outcome)
+            elif not isinstance(outcome, PorttuiError) and request.on_result:
+                request.on_result(outcome)
+            self.show_rows()
+
+        self.reload(then=finish)
+
+    def _log_entry(self, entry: Text) -> None:
+        self.view.log[:] = [*self.view.log[-_MOST_LOG_ENTRIES:], entry]
+
+    def say(self, message: Text) -> None:
+        self._said = message
+        if self.jobs.current:  # The status line is taken.
+            self.notify(message.plain, markup=False)
+        self._draw_summary()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in ("do", "tab") or self.screen is self._main
+
+    def action_do(self, name: str) -> None:
+        if reason := ACTIONS[name].guard(self.view):
+            self.say(text(f"Cannot {ACTIONS[name].label} now: {reason}.", "warn"))
+        else:
+            getattr(self.commands, name)()
+            self._draw_summary()
+
+    def action_tab(self, name: str) -> None:
+        self.show_tab(name)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        return [
+            command
+            for command in super().get_system_commands(screen)
+            if command.title in ("Theme", "Screenshot")
+        ]
+
+    def show_tab(self, name: str, focus: bool = True) -> None:
+        self._tab = name
+        self._details.scroll_home(animate=False)
+        if focus and self.size.width < NARROW:
+            self.focus_pane(details=True)
+        self.redraw()
+
+    def step_tab(self, by: int) -> None:
+        names = list(TABS)
+        self.show_tab(names[(names.index(self._tab) + by) % len(names)])
+
+    def focus_pane(self, details: bool) -> None:
+        self._main.set_class(details, "on-details")
+        self._main.set_focus(self._details if details else self.op_tree)
+        self.call_after_refresh(self.redraw)
+
+    def show_rows(self) -> None:
+        waiting = "the model cannot be read" if self.view.problem else "reading the model…"
+        self.op_tree.placeholder = f"nothing matches {self._query!r}" if self._query else waiting
+        self.op_tree.show(self._rows.by_module if self.by_module else self._rows.by_type)
+
+    def reveal(
+        self, is_on_path: Callable[[Row], bool], is_target: Callable[[Row], bool], by_type: bool = False
+    ) -> None:
+        self.by_module = self.by_module and not by_type
+        self.show_rows()
+        if not self.op_tree.reveal(is_on_path, is_target):
+            self.say(text("The filter hides it: escape clears the filter.", "warn"))
+
+    def open_filter(self) -> None:
+        from textual.widgets import Input
+
+        if not self._main.query("#filter"):
+            self._main.mount(
+                Input(placeholder="op, module, name or status", id="filter", compact=True), after="#panes"
+            )
+        self._main.set_focus(self._main.query_one("#filter"))
+
+    def close_filter(self) -> None:
+        self._main.query("#filter").remove()
+        self._query = ""
+        self.reload(from_disk=False)
+        self.focus_pane(details=False)
+
+    def on_input_changed(self, event: Any) -> None:
+        if event.input.id == "filter":
+            self._query = event.value
+            self.reload(from_disk=False)
+
+    def on_input_submitted(self) -> None:
+        self.focus_pane(details=False)
+
+    def on_op_tree_selected(self) -> None:
+        row = self.op_tree.selected
+        if row is None or self.view.row is None or row.key != self.view.row.key:
+            self._details.scroll_home(animate=False)
+        self.view.row = row
+        self.redraw()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.call_after_refresh(self.redraw)
+
+    def _draw_summary(self) -> None:
+        panel = self._main.query_one("#summary", Static)
+        panel.border_title = "Summary"
+        panel.update(summary.summary(self.view, self.jobs.progress() or self._said, self.size.width - 4))
+
+    def redraw(self) -> None:
+        view, width = self.view, self.size.width
+        view.row = self.op_tree.selected
+        view.width = (self._details.size.width or width // 2) - 1
+        self._main.query_one("#title", Static).update(summary.title(view, width - 2))
+        self._main.query_one("#footer", Static).update(summary.footer(view, width - 2, width < NARROW))
+        self._draw_summary()
+        views = [("by type", not self.by_module), ("by module", self.by_module)]
+        self.op_tree.border_title = _switches((name, is_on, "do('switch_view')") for name, is_on in views)
+        tabs = ((f"{n} {name}", name == self._tab, f"tab('{name}')") for n, name in enumerate(TABS, 1))
+        self._details.border_title = _switches(tabs)
+        problem = [line((view.problem.message, "bad"), f"\n{view.problem.hint}\n")] if view.problem else []
+        self._main.set_class(bool(problem), "has-problem")
+        self._main.query_one("#tab", Static).update(Group(*problem, *TABS[self._tab](view)))
+
+
+def _switches(entries: Iterable[tuple[str, bool, str]]) -> Text:
+    """Clickable labels, with the current one in brackets."""
+    return Text(" ").join(
+        Text(
+            f"[{label}]" if is_on else f" {label} ",
+            Style(bold=is_on, dim=not is_on, meta={"@click": f"app.{action}"}),
+        )
+        for label, is_on, action in entries
+    )

@@ -1,0 +1,195 @@
+"""What each action does. Its guard has passed by the time that it is called."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from porttui.project import FILE_NAME
+from porttui.text import plural
+from porttui.tui.editor import edit
+from porttui.tui.guidance import worth_working_on
+from porttui.tui.jobs import Request
+from porttui.tui.look import line, text
+from porttui.tui.rows import Row
+from porttui.tui.snapshot import Json
+from porttui.tui.tabs.kernel import first_error_line
+
+if TYPE_CHECKING:
+    from porttui.tui.app import PortApp
+
+
+class Commands:
+    def __init__(self, app: "PortApp") -> None:
+        self._app, self._view = app, app.view
+
+    @property
+    def _row(self) -> Row:
+        assert self._view.row is not None
+        return self._view.row
+
+    def _submit(self, job: str, tab: str | None = None, **arguments: object) -> None:
+        self._app.jobs.submit(Request(job, arguments))
+        if tab:
+            self._app.show_tab(tab, focus=False)
+
+    def _edit(self, file: Path, line: int = 1) -> None:
+        if problem := edit(self._app, file, line):
+            self._app.say(text(problem, "bad"))
+
+    def _scaffold(self, op: str | None, **how: bool) -> None:
+        self._submit("scaffold", "Kernel", op=op, **how)
+
+    def scaffold(self) -> None:
+        self._scaffold(self._row.op["op"])
+
+    def compose(self) -> None:
+        self._scaffold(self._row.op["op"], compose=True)
+
+    def fuse(self) -> None:
+        self._scaffold(self._row.selector, fuse=True)
+
+    def edit(self) -> None:
+        kernel = self._view.kernel
+        self._edit(Path(kernel["file"]), first_error_line(kernel) or kernel["line"])
+
+    def build(self) -> None:
+        self._submit("build", "Kernel", op=self._row.op["op"])
+
+    def build_all(self) -> None:
+        self._submit("build")
+
+    def test(self) -> None:
+        if self._view.kernel:
+            self._submit("test", "Kernel", op=self._row.op["op"])
+        else:
+            self._submit("test", "Check", op=self._row.selector)
+
+    def test_all(self) -> None:
+        self._submit("test")
+
+    def choose_place(self) -> None:
+        from porttui.tui.dialogs import Choice, Option
+
+        selector = self._row.selector
+        options = [
+            Option("a", "auto", "the best that works: your kernel, then MAX, then PyTorch"),
+            Option("t", "torch", "PyTorch, whatever else there is"),
+            Option("m", "max", "MAX ops, and no Mojo kernel"),
+            Option("k", "mojo", "the Mojo kernel, tested or not"),
+        ]
+        body = line((selector, "title"), (f"  {plural(self._row.count, 'node')}\n", "faint"))
+        self._app.push_screen(
+            Choice("Runs on", body, options),
+            lambda use: self._submit("use", op=selector, use=use) if use else None,
+        )
+
+    def run(self) -> None:
+        self._submit("run")
+
+    def verify(self) -> None:
+        def found(result: Json) -> None:
+            if wrong := result["first_wrong"]:
+                self._reveal_node(
+                    next(
+                        (i for i, n in enumerate(self._view.snapshot.nodes) if n["name"] == wrong["node"]),
+                        None,
+                    )
+                )
+
+        self._app.jobs.submit(Request("verify", {}, found))
+        self._app.show_tab("Check", focus=False)
+
+    def profile(self) -> None:
+        self._submit("profile", "Timing")
+
+    def bench(self) -> None:
+        self._submit("bench", "Timing")
+
+    def export(self) -> None:
+        from porttui.tui.dialogs import Question
+
+        def answered(name: str | None) -> None:
+            if name:
+                self._submit("export", destination=str(self._view.folder / "export" / name), name=name)
+
+        suggestion = re.sub(r"\W+", "_", self._view.snapshot.report["name"].lower()).strip("_") + "_max"
+        self._app.push_screen(
+            Question("Export", text("Name the package. It is written to export/NAME.\n"), suggestion),
+            answered,
+        )
+
+    def cancel(self) -> None:
+        if self._app.jobs.current is None:
+            self._app.say(text("No job is running.", "faint"))
+        self._app.jobs.cancel()
+
+    def edit_project(self) -> None:
+        at = re.search(r"line (\d+)", self._view.problem.message) if self._view.problem else None
+        self._edit(self._view.folder / FILE_NAME, int(at[1]) if at else 1)
+
+    def next_op(self) -> None:
+        ops, selected = worth_working_on(self._view.snapshot), self._view.row and self._view.row.op
+        if not ops:
+            self._app.say(Text("No op fails or blocks the port; a profile finds the slow ones."))
+            return
+        target = ops[(ops.index(selected) + 1) % len(ops) if selected in ops else 0]
+        self._app.reveal(
+            lambda row: row.key == f"group {target['runs_on']}",
+            lambda row: row.kind == "op" and row.op == target,
+            True,
+        )
+
+    def filter(self) -> None:
+        self._app.open_filter()
+
+    def switch_view(self) -> None:
+        self._app.by_module = not self._app.by_module
+        self._app.show_rows()
+
+    def open_source(self) -> None:
+        file = self._view.folder / self._view.node["file"]
+        if file.is_file():
+            self._edit(file, self._view.node["line"])
+        else:
+            self._app.say(text(f"{file} is not on this machine.", "warn"))
+
+    def _reveal_node(self, index: int | None) -> None:
+        if index is None:
+            self._app.say(text("There is no node in that direction.", "faint"))
+            return
+        group = f"group {self._view.snapshot.nodes[index]['runs_on']}"
+        self._app.reveal(
+            lambda row: row.key == group or index in row.nodes,
+            lambda row: row.kind == "node" and row.nodes[0] == index,
+        )
+
+    def producer(self) -> None:
+        self._reveal_node(next((t["from"] for t in self._view.node["inputs"] if t["from"] is not None), None))
+
+    def consumer(self) -> None:
+        self._reveal_node(next((index for t in self._view.node["outputs"] for index in t["to"]), None))
+
+    def previous_tab(self) -> None:
+        self._app.step_tab(-1)
+
+    def next_tab(self) -> None:
+        self._app.step_tab(1)
+
+    def switch_pane(self) -> None:
+        self._app.focus_pane(details=self._app.op_tree.has_focus)
+
+    def back(self) -> None:
+        self._app.close_filter()
+
+    def palette(self) -> None:
+        self._app.action_command_palette()
+
+    def help(self) -> None:
+        from porttui.tui.dialogs import Help
+
+        self._app.push_screen(Help())
+
+    def quit(self) -> None:
+        self._app.exit()

@@ -1,0 +1,98 @@
+"""The help, and the three kinds of question."""
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+from rich.console import Group, RenderableType
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Input, OptionList, Static
+
+from porttui.tui.actions import SECTIONS
+from porttui.tui.look import CHECKS, PLACES, grid, heading, line, text
+
+
+class Dialog(ModalScreen[str | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss(None)")]
+
+    def __init__(self, title: str, body: RenderableType) -> None:
+        super().__init__()
+        self._title, self._body = title, body
+
+    def compose(self) -> ComposeResult:
+        with VerticalScroll(classes="dialog") as box:
+            box.border_title = text(self._title)
+            box.border_subtitle = "esc closes"
+            yield Static(self._body)
+            yield from self.controls()
+
+    def controls(self) -> ComposeResult:
+        yield from ()
+
+
+class Help(Dialog):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "dismiss(None)")]
+
+    def __init__(self) -> None:
+        parts: list[RenderableType] = [
+            line(
+                ("Green means it ran on MAX and matched the reference.", "good"),
+                " A time means it was measured.",
+            ),
+            line(*((f"{glyph} {word}  ", style) for glyph, word, style in PLACES.values())),
+            line(*((f"{mark}  ", style) for mark, style in CHECKS.values())),
+            text("Arrows or h j k l move, open and close rows, and scroll this page.", "faint"),
+        ]
+        for title, actions in SECTIONS.items():
+            parts += [heading(title), grid([text(a.key.ljust(6), "key"), a.help] for a in actions)]
+        super().__init__("Keys", Group(*parts))
+
+
+class Option(NamedTuple):
+    key: str
+    value: str
+    meaning: str
+
+
+class Choice(Dialog):
+    """Dismissed with the chosen option's value."""
+
+    AUTO_FOCUS = "OptionList"
+
+    def __init__(self, title: str, body: RenderableType, options: Sequence[Option]) -> None:
+        super().__init__(title, body)
+        self._options = options
+
+    def controls(self) -> ComposeResult:
+        yield OptionList(
+            *(line((o.key, "key"), f"  {o.value:<6} ", (o.meaning, "faint")) for o in self._options)
+        )
+
+    def on_key(self, event: events.Key) -> None:
+        for option in self._options:
+            if event.key == option.key:
+                event.stop()
+                self.dismiss(option.value)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._options[event.option_index].value)
+
+
+class Question(Dialog):
+    """Dismissed with the text typed."""
+
+    AUTO_FOCUS = "Input"
+
+    def __init__(self, title: str, body: RenderableType, suggestion: str = "") -> None:
+        super().__init__(title, body)
+        self._suggestion = text(suggestion).plain
+
+    def controls(self) -> ComposeResult:
+        yield Input(self._suggestion, select_on_focus=False)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        event.stop()
+        self.dismiss(event.value.strip())

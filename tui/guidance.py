@@ -1,0 +1,59 @@
+"""What to do next: for one op, and for the whole port."""
+
+from rich.text import Text
+
+from porttui.text import plural
+from porttui.tui.look import line
+from porttui.tui.snapshot import Json, Snapshot
+
+
+def _press(key: str, what: str) -> Text:
+    return line((key, "key"), f" {what}")
+
+
+def next_for_op(snapshot: Snapshot, op: Json) -> Text | None:
+    kernel = snapshot.kernel(op["kernel"])
+    if op["runs_on"] == "fallback" and op["reason"].startswith("pinned to PyTorch"):
+        return _press("space", "takes the pin off")
+    if kernel.get("unwritten"):
+        return _press("e", "opens the kernel; saving it runs its test")
+    if kernel.get("check") == "fail":
+        return _press("e", "opens the kernel at the fault")
+    if kernel and kernel["check"] != "pass":
+        return _press("t", "tests the kernel against PyTorch")
+    if op["runs_on"] == "fallback":
+        return _press("n", f"scaffolds a Mojo kernel for its {plural(op['count'], 'use')}")
+    if op["check"] == "fail":
+        return _press("space", "pins it to PyTorch, or n starts a kernel of your own")
+    return None if op["check"] == "pass" else _press("r", "runs the model and checks it")
+
+
+def worth_working_on(snapshot: Snapshot) -> list[Json]:
+    """Failures, then blockers, then ops that are slower on MAX; by measured gain where there is a profile."""
+    profile = snapshot.result("profile")
+    gains = {entry["op"]: entry["gain_ms"] for entry in profile.get("next", [])}
+    slow = set() if profile.get("stale") else set(gains)
+    ops = [
+        op for op in snapshot.ops if op["check"] == "fail" or op["runs_on"] == "fallback" or op["op"] in slow
+    ]
+    return sorted(
+        ops, key=lambda op: (op["check"] != "fail", op["runs_on"] != "fallback", -gains.get(op["op"], 0))
+    )
+
+
+def next_for_port(snapshot: Snapshot, selected: Json) -> Text:
+    run, timing = snapshot.result("run"), snapshot.timing()
+    verified = snapshot.result("verify")
+    if run and not run["stale"] and not run["match"] and (not verified or verified["stale"]):
+        return _press("w", "finds the first wrong op")
+    blockers = [
+        op for op in worth_working_on(snapshot) if op["check"] == "fail" or op["runs_on"] == "fallback"
+    ]
+    if blockers:
+        step = next_for_op(snapshot, selected) if selected in blockers else None
+        return step or _press(".", f"goes to {blockers[0]['op']}")
+    if not run or run["stale"]:
+        return _press("r", "runs the model and checks it")
+    if not timing or timing["stale"]:
+        return _press("p", "profiles it beside the original")
+    return _press("s", "exports a package that needs no PyTorch")

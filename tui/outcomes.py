@@ -1,0 +1,38 @@
+"""A finished job in one line."""
+
+from pathlib import Path
+
+from rich.text import Text
+
+from porttui.errors import PorttuiError
+from porttui.tui.jobs import JobEnded
+from porttui.tui.look import line
+from porttui.tui.snapshot import Json
+
+
+def _words(job: str, result: Json) -> str:
+    if job == "scaffold":
+        return f"{Path(result['path']).name} is ready to edit"
+    if job == "use":
+        return ", ".join(f"{count} on {place}" for place, count in result["runs_on"].items())
+    if job in ("run", "bench", "profile"):
+        return "the outputs match" if result["match"] else "the outputs DIFFER"
+    if job in ("build", "test"):
+        entries = result.get("kernels", [])
+        return next(
+            (k["detail"] for k in entries if not k.get("ok", True)),
+            entries[0]["detail"] if len(entries) == 1 else "done",
+        )
+    return str(result.get("summary", "done"))
+
+
+def outcome_line(ended: JobEnded) -> Text:
+    job, outcome = ended.request.job, ended.outcome
+    if ended.was_cancelled:
+        return line((f"{job} was cancelled", "warn"))
+    if isinstance(outcome, PorttuiError):
+        return line((f"✗ {job}: ", "bad"), str(outcome)[:600])
+    # Not green: finishing a job is not the same as a match on MAX.
+    start = (f"{job}: ", "title") if outcome["ok"] else (f"✗ {job}: ", "bad")
+    notices = "".join(f"  {notice}" for notice in outcome["notices"][-1:])
+    return line(start, _words(job, outcome), (f"  {ended.seconds:.0f} s", "faint"), (notices, "warn"))

@@ -1,0 +1,127 @@
+"""The title line, the summary panel and the footer."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.style import Style
+from rich.text import Text
+
+from porttui.text import plural
+from porttui.tui.actions import ACTIONS, Action
+from porttui.tui.guidance import next_for_port
+from porttui.tui.look import PLACES, bar, line, milliseconds, text
+from porttui.tui.snapshot import Json, Snapshot
+from porttui.tui.view import View
+
+# Heights as well as colours tell the places apart.
+_STRIP = {"max": "▄", "mojo": "█", "fallback": "░"}
+
+
+def _spread(left: Text, right: Text, width: int) -> Text:
+    left = left.copy()
+    left.truncate(max(width - right.cell_len - 1, 1), overflow="ellipsis", pad=True)
+    return line(left, " ", right)
+
+
+def title(view: View, width: int) -> Text:
+    report = view.snapshot.report
+    name = line(("porttui", "key"), "  ", (report.get("name", view.folder.name), "title"))
+    if not report:
+        return name
+    counts = [
+        line((f"{g} {word} {report['nodes'][place]:,}", style)) for place, (g, word, style) in PLACES.items()
+    ]
+    extras = [text(plural(report["segments"], "segment"), "faint")] if width >= 100 else []
+    extras.append(text("torch-free", "title") if report["torch_free"] else text("needs torch", "faint"))
+    return _spread(line(name, (f"  {report['device']}", "faint")), Text("   ").join(counts + extras), width)
+
+
+def _strip(snapshot: Snapshot, width: int) -> Text:
+    """The model from input to output. A cell with any fallback node in it shows that."""
+    runs = snapshot.report["places"]
+    total, cells, start = max(snapshot.report["nodes"]["total"], 1), ["max"] * width, 0
+    for place, count in runs:
+        first = start * width // total
+        for cell in range(first, max((start + count) * width // total, first + 1)):
+            if place == "fallback" or cells[cell] == "max":
+                cells[cell] = place
+        start += count
+    return line(*((_STRIP[place], PLACES[place][2]) for place in cells))
+
+
+def _accuracy(snapshot: Snapshot) -> Text:
+    checked = [r for r in map(snapshot.result, ("run", "bench", "profile")) if r.get("outputs")]
+    if not checked:
+        return text("outputs not compared yet", "faint")
+    run = max(checked, key=lambda result: (not result["stale"], result["finished"]))
+    if run["stale"]:
+        return text("~ changed since the outputs were compared", "warn")
+    worst = max(run["outputs"], key=lambda output: (not output["match"], output["error"] or 0))
+    figures = "" if worst["error"] is None else f": {worst['error']:.1e}, limit {worst['limit']:.0e}"
+    if not run["match"]:
+        return text(f"✗ outputs DIFFER{figures}", "bad")
+    ran_on_max = snapshot.report["nodes"]["fallback"] < snapshot.report["nodes"]["total"]
+    return line(
+        (f"✓ outputs match{figures}", "good" if ran_on_max else ""), (f"  {run['build']} build", "faint")
+    )
+
+
+def _times(timing: Json, width: int) -> Iterator[Text]:
+    sides = {name: timing.get("sides", {}).get(name) or {} for name in ("torch", "port")}
+    longest = max(side.get("median_ms", 0) for side in sides.values())
+    for name, label, style in (("torch", "PyTorch", "warn"), ("port", "port", "max")):
+        if not (median := sides[name].get("median_ms")):
+            yield line(label.ljust(9), ("not measured", "faint"))
+            continue
+        spread = f" ({sides[name]['low_ms']:.3g}-{sides[name]['high_ms']:.3g})" if width >= 44 else ""
+        after = " stale" if timing["stale"] else spread
+        drawn = bar(
+            median / longest, max(width - (34 if spread else 25), 4), "faint" if timing["stale"] else style
+        )
+        yield line(label.ljust(9), drawn, f" {milliseconds(median):>8}", (after, "faint"))
+
+
+def summary(view: View, status: Text | None, width: int) -> RenderableType:
+    """`status` is the running job's progress or the last one's outcome."""
+    snapshot, lines = view.snapshot, list[Text]()
+    if snapshot.report:
+        timing, half = snapshot.timing(), min(width // 2, 70)
+        rights = (_strip(snapshot, max(width - half - 2, 1)), _accuracy(snapshot))
+        for left, right in zip(_times(timing, half), rights, strict=True):
+            left.truncate(half, overflow="ellipsis", pad=True)
+            lines.append(line(left, "  ", right))
+            lines[-1].truncate(width, overflow="ellipsis")
+        if timing and not timing["stale"]:
+            how = {"nsys": "Nsight Systems", "timer": "own timers, no nsys"}.get(
+                timing.get("profiler", ""), "bench"
+            )
+            lines.append(line(timing["summary"], (f" ({how})", "faint")))
+    if view.problem:
+        lines.append(
+            line(("✗ the project cannot be read. ", "bad"), "Next: ", ("E", "key"), " edits port.toml")
+        )
+    elif snapshot.report:
+        lines.append(line("Next: ", next_for_port(snapshot, view.row.op if view.row else {})))
+    return Group(*lines, *([status] if status else []))
+
+
+def footer(view: View, width: int, is_narrow: bool) -> Text:
+    """The actions that apply now, as many as fit. Clicking one does it."""
+
+    def drawn(action: Action) -> Text:
+        shown = line((action.key, "key"), f" {action.label}  ")
+        shown.stylize(Style.from_meta({"@click": f"app.do('{action.name}')"}))
+        return shown
+
+    ending = line(
+        *(drawn(ACTIONS[name]) for name in (*(["switch_pane"] if is_narrow else []), "help", "quit"))
+    )
+    result = Text()
+    for action in ACTIONS.values():
+        if (
+            action.in_footer
+            and action.guard(view) is None
+            and (result + drawn(action) + ending).cell_len <= width + 2
+        ):
+            result += drawn(action)
+    return result + ending[:-2]

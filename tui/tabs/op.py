@@ -1,0 +1,117 @@
+"""The Op tab: what the selection is, where it runs and why, and where it came from."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from porttui.text import plural
+from porttui.tui.guidance import next_for_op
+from porttui.tui.look import PLACES, check_mark, grid, heading, line, milliseconds, text
+from porttui.tui.rows import Row
+from porttui.tui.snapshot import Json
+from porttui.tui.tabs.source import listing
+from porttui.tui.view import View
+
+# Ops whose first input and output are images, and the names of their axes by rank.
+_ON_IMAGES = (
+    "Conv",
+    "Pool",
+    "BatchNorm",
+    "InstanceNorm",
+    "GroupNorm",
+    "Resize",
+    "GridSample",
+    "DepthToSpace",
+)
+_LAYOUTS = {3: "N,C,L", 4: "N,C,H,W", 5: "N,C,D,H,W"}
+_ENGINES = {"torch": "in PyTorch", "onnxruntime": "in onnxruntime", None: "on MAX"}
+_MOST_SAMPLED = 5000
+
+
+def draw(view: View) -> Iterator[RenderableType]:
+    if view.row is None or view.row.kind == "group":
+        yield from _model(view.snapshot.report)
+    elif view.row.op and view.row.kind != "module":
+        yield from _op(view, view.row)
+    else:
+        yield from _module(view, view.row)
+
+
+def _model(report: Json) -> Iterator[RenderableType]:
+    if not report:
+        return
+    yield line(
+        (report["model"], "title"),
+        (f"  {report['kind']}, {plural(report['nodes']['total'], 'node')}", "faint"),
+    )
+    yield ""
+    ends = [("in", t) for t in report["inputs"]] + [("out", t) for t in report["outputs"]]
+    yield grid([text(side, "faint"), t["type"], t["name"]] for side, t in ends[:200])
+    if report["inputs_are_generated"]:
+        yield line("\n", ("The example inputs are generated; `inputs` in port.toml sets real ones.", "warn"))
+    for note in report["notes"]:
+        yield line("\n", (note, "warn"))
+
+
+def _module(view: View, row: Row) -> Iterator[RenderableType]:
+    yield line((row.selector or row.label, "title"), (f"  {row.note}  {plural(row.count, 'node')}", "faint"))
+    yield ""
+    nodes = (view.snapshot.nodes[index] for index in row.nodes[:_MOST_SAMPLED])
+    ops = Counter((node["op"], node["runs_on"]) for node in nodes).most_common(40)
+    yield grid(([f"{n:,}", text(*PLACES[place][1:]), op] for (op, place), n in ops), right=[0])
+    if row.count > _MOST_SAMPLED:
+        yield text(f"\nThese are the first {_MOST_SAMPLED:,} nodes.", "faint")
+
+
+def _op(view: View, row: Row) -> Iterator[RenderableType]:
+    op, node = row.op, view.node
+    where = f"  {node['name']}" if row.kind == "node" else f"  {plural(row.count, 'use')}"
+    is_blank = op["runs_on"] == "fallback" and row.check == "untested"
+    yield line((op["op"], "title"), (where, "faint"), "  ", "" if is_blank else check_mark(row.check))
+    place = "as a Mojo kernel" if op["runs_on"] == "mojo" else _ENGINES[op["engine"]]
+    reason = node["reason"] if row.kind == "node" else op["reason"]
+    yield line("\n", (f"Runs {place}", PLACES[op["runs_on"]][2]), f": {reason}.")
+    if step := next_for_op(view.snapshot, op):
+        yield line("Next: ", step, ".")
+    profile = view.snapshot.result("profile")
+    for entry in profile.get("next", []):
+        if entry["op"] == op["op"] and not profile["stale"]:
+            yield line(f"Up to {milliseconds(entry['gain_ms'])} to gain: {entry['why']}.")
+    if node:
+        yield heading(node["module"] or node["name"]) + text(f"  {node['module_class']}", "faint")
+        yield grid(_facts(view, node))
+    if node and node["file"]:
+        yield heading(f"{view.shown(node['file'])}:{node['line']}") + line(
+            "  ", ("o", "key"), (" opens it", "faint")
+        )
+        at = node["line"]
+        yield from listing(view.folder / node["file"], at - 3, at + 3, view.is_dark, {at: ""}, view.width)
+
+
+def _facts(view: View, node: Json) -> Iterator[list[str | Text]]:
+    def named(index: int) -> str:
+        other = view.snapshot.nodes[index]
+        return f"{other['op']} {other['module']}".strip()
+
+    def typed(tensor: Json, position: int) -> Text:
+        is_image = position == 0 and any(word in node["op"] for word in _ON_IMAGES)
+        layout = _LAYOUTS.get(tensor["type"].count(",") + 1) if is_image else None
+        return line(tensor["type"], (f" {layout}" if layout else "", "faint"))
+
+    for position, tensor in enumerate(node["inputs"][:12]):
+        source = f"weight {tensor['name']}" if tensor["constant"] else f"input {tensor['name']}"
+        source = source if tensor["from"] is None else f"from {named(tensor['from'])}"
+        yield [text("in", "faint"), line(typed(tensor, position), (f"  {source}", "faint"))]
+    for position, tensor in enumerate(node["outputs"][:12]):
+        target = f"to {', '.join(map(named, tensor['to'][:3]))}" if tensor["to"] else "a result"
+        yield [text("out", "faint"), line(typed(tensor, position), (f"  {target}", "faint"))]
+    settings = ", ".join(f"{name}={value}" for name, value in node["attributes"].items())
+    for label, value in (
+        ("with", settings),
+        ("was", node["torch_op"]),
+        ("becomes", ", ".join(node["becomes"])),
+    ):
+        if value:
+            yield [text(label, "faint"), value]

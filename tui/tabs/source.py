@@ -1,0 +1,45 @@
+"""Source files in context, with messages under the lines that they are about."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from textwrap import dedent
+
+from rich.text import Text
+
+from porttui.text import printable
+from porttui.tui.look import line
+
+MAX_BYTES = 2**20
+
+
+@lru_cache(maxsize=32)
+def _highlighted(code: str, language: str, is_dark: bool) -> list[Text]:
+    from rich.syntax import Syntax  # Pygments is slow to import, and the first paint does not need it.
+
+    syntax = Syntax("", language, theme="ansi_dark" if is_dark else "ansi_light")
+    return list(syntax.highlight(code).split("\n"))
+
+
+def listing(
+    file: Path, first: int, last: int, is_dark: bool, marks: Mapping[int, str], width: int
+) -> Iterator[Text]:
+    """Lines `first` to `last`. `marks` picks out lines by number, each with a message or none."""
+    try:
+        if not file.is_file() or file.stat().st_size > MAX_BYTES:
+            raise OSError
+        lines = file.read_text("utf-8", "replace").split("\n")
+    except (OSError, ValueError):
+        yield line((f"{file.name} cannot be shown: it is not on this machine, or is too large.", "faint"))
+        return
+    first = max(first, 1)
+    code = dedent(printable("\n".join(lines[first - 1 : last])).expandtabs(4))
+    for number, source in enumerate(
+        _highlighted(code, "mojo" if file.suffix == ".mojo" else "python", is_dark), first
+    ):
+        mark = ("▶", "bad" if marks[number] else "key") if number in marks else " "
+        shown = line(mark, (f"{number:>4} ", "faint"), source)
+        shown.truncate(width, overflow="ellipsis")
+        yield shown
+        if marks.get(number):
+            yield line("      ", (marks[number], "bad"))

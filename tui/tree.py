@@ -1,0 +1,151 @@
+"""The tree of ops. Only the lines in view are drawn."""
+
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from porttui.tui.look import MIXED, PLACES, check_mark, line, text
+from porttui.tui.rows import Row
+
+_COLUMNS = "count  runs on  check     "
+
+
+class OpTree(ScrollView, can_focus=True):
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"op-tree--cursor"}
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)"),
+        Binding("down,j", "move(1)"),
+        Binding("pageup", "page(-1)"),
+        Binding("pagedown", "page(1)"),
+        Binding("home", "move(-1000000000)"),
+        Binding("end", "move(1000000000)"),
+        Binding("right,l", "open"),
+        Binding("left,h", "close"),
+        Binding("enter", "toggle_row"),
+    ]
+
+    class Selected(Message):
+        """The cursor is on another row, or its row has changed."""
+
+    def __init__(self) -> None:
+        super().__init__(id="tree")
+        self.placeholder = ""
+        self._roots: list[Row] = []
+        self._lines: list[tuple[Row, int]] = []
+        self._cursor = 0
+        # Groups start open and other rows closed; this holds the keys of those that the user has flipped.
+        self._flipped: set[str] = set()
+
+    @property
+    def selected(self) -> Row | None:
+        return self._lines[self._cursor][0] if self._lines else None
+
+    def show(self, roots: list[Row]) -> None:
+        self._roots = roots
+        self._lay_out(self.selected.key if self.selected else None)
+
+    def reveal(self, is_on_path: Callable[[Row], bool], is_target: Callable[[Row], bool]) -> bool:
+        """Open the rows that lead to the target, and put the cursor on it."""
+        rows, path = self._roots, []
+        while row := next((row for row in rows if is_target(row) or is_on_path(row)), None):
+            if is_target(row):
+                self._flipped ^= {parent.key for parent in path if not self._is_open(parent)}
+                self._lay_out(row.key)
+                return True
+            rows, path = row.children, [*path, row]
+        return False
+
+    def _is_open(self, row: Row) -> bool:
+        return (row.kind == "group") != (row.key in self._flipped)
+
+    def _walk(self, rows: list[Row], depth: int) -> Iterator[tuple[Row, int]]:
+        for row in rows:
+            yield row, depth
+            if self._is_open(row):
+                yield from self._walk(row.children, depth + 1)
+
+    def _lay_out(self, key: str | None) -> None:
+        self._lines = list(self._walk(self._roots, 0))
+        self.virtual_size = Size(0, len(self._lines) + 1)
+        first = next((i for i, (row, _) in enumerate(self._lines) if row.kind != "group"), 0)
+        self._go_to(next((i for i, (row, _) in enumerate(self._lines) if row.key == key), first))
+
+    def _go_to(self, index: int) -> None:
+        self._cursor = max(0, min(index, len(self._lines) - 1))
+        # Two lines, since the column titles cover the first one in view.
+        self.scroll_to_region(Region(0, self._cursor, 1, 2), animate=False, immediate=True)
+        self.refresh()
+        self.post_message(self.Selected())
+
+    def action_move(self, by: int) -> None:
+        self._go_to(self._cursor + by)
+
+    def action_page(self, by: int) -> None:
+        self.action_move(by * (self.size.height - 2))
+
+    def action_toggle_row(self) -> None:
+        if (row := self.selected) and row.make_children:
+            self._flipped ^= {row.key}
+            self._lay_out(row.key)
+
+    def action_open(self) -> None:
+        if (row := self.selected) and row.make_children:
+            self.action_move(1) if self._is_open(row) else self.action_toggle_row()
+
+    def action_close(self) -> None:
+        if (row := self.selected) and self._is_open(row):
+            self.action_toggle_row()
+        elif row:
+            depth = self._lines[self._cursor][1]
+            self._go_to(
+                next((i for i in reversed(range(self._cursor)) if self._lines[i][1] < depth), self._cursor)
+            )
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset and offset.y and (index := offset.y - 1 + self.scroll_offset.y) < len(self._lines):
+            self.action_toggle_row() if index == self._cursor else self._go_to(index)
+
+    def render_line(self, y: int) -> Strip:
+        width, index = self.scrollable_content_region.width, y - 1 + self.scroll_offset.y
+        style, content = self.rich_style, Text()
+        if not self._lines:
+            content = text(f"  {self.placeholder}" if y == 1 else "", "faint")
+        elif y == 0:
+            content = line((_COLUMNS.rjust(width), "faint"))
+        elif index < len(self._lines):
+            content = self._drawn(*self._lines[index], width, index == self._cursor)
+            style += self.get_component_rich_style("op-tree--cursor") if index == self._cursor else None
+        content = Text.assemble(content)
+        return Strip(content.render(self.app.console)).apply_style(style).adjust_cell_length(width, style)
+
+    def _drawn(self, row: Row, depth: int, width: int, is_cursor: bool) -> Text:
+        glyph, word, style = PLACES.get(row.runs_on, MIXED)
+        word = "ORT" if row.runs_on == "fallback" and row.op.get("engine") == "onnxruntime" else word
+        arrow = " " if not row.make_children else "▾" if self._is_open(row) else "▸"
+        start = line(("▌" if is_cursor else " ", "key"), " " * min(depth, 12), (f"{arrow} ", "faint"))
+        count = "" if row.kind == "node" else f"{row.count:,}"
+        if row.kind == "group":
+            start, end = start + text(row.label, "title"), line((count.rjust(8), "title"))
+        else:
+            start += line(
+                (f"{glyph} ", style),
+                row.label.replace("\n", " "),
+                (f" {row.note}".replace("\n", " "), "faint"),
+            )
+            is_blank = row.runs_on == "fallback" and row.check == "untested"
+            end = line(
+                count.rjust(8), "  ", (word.ljust(9), style), "" if is_blank else check_mark(row.check)
+            )
+        start.expand_tabs()
+        start.truncate(
+            max(width - len(_COLUMNS) - 3 + (8 - len(count) - 1), 8), overflow="ellipsis", pad=True
+        )
+        return start + end[8 - len(count) - 1 :]

@@ -1,0 +1,47 @@
+"""Everything that the panes are drawn from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.text import Text
+
+from porttui.errors import PorttuiError
+from porttui.tui.rows import Row
+from porttui.tui.snapshot import Json, Snapshot
+
+
+@dataclass
+class View:
+    folder: Path
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    row: Row | None = None
+    # Why the project cannot be read as it is now. The last good snapshot stays on screen.
+    problem: PorttuiError | None = None
+    # By kernel file: the early verdict of a test that is still running.
+    verdicts: dict[str, Json] = field(default_factory=dict)
+    log: list[Text] = field(default_factory=list)
+    # Which picture of an image or video output the Check tab shows.
+    frame: int = 0
+    is_dark: bool = True
+    # Of the detail pane, in cells.
+    width: int = 60
+
+    @property
+    def node(self) -> Json:
+        """The selected node, or the one that stands for the selected op: its first failing use, else its first."""
+        if self.row is None or not self.row.op or not self.row.nodes:
+            return {}
+        nodes = self.snapshot.nodes
+        failing = (nodes[i] for i in self.row.nodes if nodes[i]["check"] == "fail")
+        first = nodes[self.row.nodes[0]]
+        return next(failing, first) if self.row.check == "fail" else first
+
+    @property
+    def kernel(self) -> Json:
+        """The status of the selected op's kernel or composition; empty if it has none."""
+        file = self.row.op.get("kernel") if self.row else None
+        return {**self.snapshot.kernel(file), **self.verdicts.get(file or "", {})}
+
+    def shown(self, file: str) -> str:
+        path = Path(file)
+        return str(path.relative_to(self.folder)) if path.is_relative_to(self.folder) else path.name
