@@ -10,6 +10,7 @@ import onnx_ir as ir
 from porttui.graph.nodes import used_values
 from porttui.graph.signature import onnx_schema
 from porttui.importing.inference import Dims, Evaluator, Typed
+from porttui.importing.symbolic import ShapeValues
 
 # Ops whose input became a tensor in opset 13.
 _MOVED = {"Split": "split", "Squeeze": "axes", "Unsqueeze": "axes"}
@@ -33,6 +34,7 @@ class Builder:
     def __init__(self, opsets: dict[str, int]) -> None:
         self.opsets = opsets
         self.evaluator = Evaluator(opsets)
+        self._shapes = ShapeValues()
         self.value_names = Names()
         # Of the graph or subgraph being built.
         self.nodes: list[ir.Node] = []
@@ -73,6 +75,8 @@ class Builder:
     def add(self, node: ir.Node) -> list[ir.Value]:
         """Append a typed node and return its outputs, or the constants that stand for them."""
         arrays = self.evaluator.fold(node)
+        if arrays is None and (shape := self._shapes.follow(node)) is not None:
+            arrays = [shape]
         if arrays is None:
             self.nodes.append(node)
             return list(node.outputs)

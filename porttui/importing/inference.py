@@ -94,7 +94,7 @@ class Evaluator:
             raise InferenceFailed(" ".join(str(error).split())[:300]) from None
         values = [onnx.ValueInfoProto(type=found.get(value.name or "")) for value in node.outputs]
         typed = [ir.serde.deserialize_value_info_proto(info, None) for info in values]
-        return [(value.type, dims_of(value)) for value in typed]
+        return [(value.type, _scaled_dims(node) or dims_of(value)) for value in typed]
 
     def _ask_onnxruntime(self, node: ir.Node) -> list[Typed] | None:
         from porttui.reference.runtime import node_model, open_session
@@ -142,6 +142,19 @@ class Evaluator:
             return None
         self._folded_bytes += sum(array.nbytes for array in arrays or ())
         return arrays
+
+
+def _scaled_dims(node: ir.Node) -> Dims | None:
+    """Resizing 10 by 0.7 gives 7 in onnxruntime and PyTorch, but 6 in ONNX's inference."""
+    if node.op_type not in ("Resize", "Upsample") or len(node.inputs) not in (2, 3):
+        return None
+    x, scales = node.inputs[0], node.inputs[-1]
+    if x is None or scales is None or scales.const_value is None or (dims := dims_of(x)) is None:
+        return None
+    axes = [axis % len(dims) for axis in node.attributes.get_ints("axes", range(len(dims)))]
+    factors = dict(zip(axes, scales.const_value.numpy(), strict=True))
+    scaled = ((dim, factors.get(axis, 1)) for axis, dim in enumerate(dims))
+    return tuple(dim if f == 1 else int(f * dim) if isinstance(dim, int) else None for dim, f in scaled)
 
 
 def _shaping(node: ir.Node, value: ir.Value) -> list[ir.TensorProtocol]:

@@ -4,6 +4,7 @@ Functions are inlined, types inferred, constants folded, and branches on a const
 constants become initializers of the main graph, from where subgraphs capture them.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,8 @@ from porttui.importing.inference import Dims, InferenceFailed, Typed, dims_of
 from porttui.importing.origins import origin_metadata
 from porttui.importing.rewrites import REWRITES, Attributes, as_value, changes_nothing, known
 from porttui.importing.specs import Specs
+
+_TORCH_SYMBOL = re.compile(r"\b[su]\d+\b")
 
 
 def specialise(source: ir.Model, specs: Specs, label: object, from_torch: bool = False) -> ir.Model:
@@ -141,24 +144,27 @@ class _Sweep:
             stated = dims_of(declared)
             if stated is not None and (dims is None or len(dims) == len(stated)):
                 pairs = zip(dims or [None] * len(stated), stated, strict=True)
-                dims = tuple(d if isinstance(d, int) else self.bound(s) or d for d, s in pairs)
+                dims = tuple(
+                    d if isinstance(d, int) or self.bound(s) is None else self.bound(s) for d, s in pairs
+                )
         if kind is None and declared.type is None and self.depth == 1 and _is_read([declared]):
             cause = f"uses the op {op_name(node)}, which neither ONNX nor onnxruntime knows"
             raise self.refusal(cause, "Import the PyTorch model itself, where custom ops are kept whole.")
-        symbols = self.bindings.values()
-        dims = dims and tuple(d if isinstance(d, int) or d in symbols else None for d in dims)
+        # ONNX's inference makes up names, and the same ones for every node.
+        dims = dims and tuple(None if isinstance(d, str) and d.startswith("unk__") else d for d in dims)
         return kind or declared.type, dims
 
     def bound(self, dim: int | str | None) -> int | str | None:
+        """A declared dimension in terms of the inputs; None if it depends on anything else."""
         if not isinstance(dim, str) or dim in self.bindings:
             return self.bindings[dim] if isinstance(dim, str) else dim
+        if not self.from_torch or not set(_TORCH_SYMBOL.findall(dim)) <= self.bindings.keys():
+            return None
         try:
-            size = ir.SymbolicDim(dim).evaluate(
-                {k: n for k, n in self.bindings.items() if isinstance(n, int)}
-            )
+            size = ir.SymbolicDim(_TORCH_SYMBOL.sub(lambda s: str(self.bindings[s[0]]), dim)).evaluate({})
         except (ValueError, TypeError):
             return None
-        return size if isinstance(size, int) else None
+        return size if isinstance(size, int) else size.value
 
     @contextmanager
     def own_graph(self) -> Iterator[None]:

@@ -49,6 +49,7 @@ def run(
     new_folders = {p for file in (*copies, folder / FILE_NAME) for p in file.parents if not p.exists()}
     had_results = (folder / ".porttui").exists()
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         for target, source in copies.items():
             write_atomically(target, source.read_bytes())
         imported = load_model(project)

@@ -59,7 +59,7 @@ def _spatial(node: ir.Node, _: dict[str, Any]) -> bool:
 
 
 _ACCEPTS: dict[str, Callable[[ir.Node, dict[str, Any]], bool]] = {
-    "AveragePool": lambda node, a: _spatial(node, a) and set(a.get("dilations") or [1]) == {1},
+    "AveragePool": _spatial,
     "Conv": _spatial,
     "ConvTranspose": _spatial,
     "GRU": lambda _, a: a["direction"] != "reverse" and a["linear_before_reset"] == 1,
@@ -67,6 +67,8 @@ _ACCEPTS: dict[str, Callable[[ir.Node, dict[str, Any]], bool]] = {
     "LSTM": lambda _, a: a["direction"] != "reverse",
     "MaxPool": _spatial,
     "Resize": lambda _, a: not a.get("coordinate_transformation_mode", "").startswith("tf_"),
+    "ScatterElements": lambda _, a: a.get("reduction") != "mean",
+    "ScatterND": lambda _, a: a.get("reduction") != "mean",
 }
 
 

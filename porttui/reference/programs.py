@@ -2,11 +2,12 @@
 
 import dataclasses
 import inspect
-import logging
 import random
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -126,32 +127,18 @@ def _frozen(module: Any) -> Any:
     return module
 
 
-class _Errors(logging.Handler):
-    """torch.export.load logs the real error, and raises one that points at the log."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.errors: list[BaseException] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.exc_info and record.exc_info[1]:
-            self.errors.append(record.exc_info[1])
-
-
 def _from_exported(project: Project) -> Program:
     from torch.export.passes import move_to_device_pass
 
-    log, caught = logging.getLogger("torch.export"), _Errors()
-    before = log.handlers, log.propagate
-    log.handlers, log.propagate = [caught], False
+    # torch.export.load logs the real error, and raises one that points at the log.
+    logged: list[BaseException | None] = []
+    spy = mock.patch("torch.export.log.warning", lambda *_, **__: logged.append(sys.exception()))
     try:
-        with project.model.open("rb") as file:
+        with spy, project.model.open("rb") as file:
             exported = torch.export.load(file)
     except Exception as error:
-        first = caught.errors[0] if caught.errors else error
+        first = next(filter(None, logged), error)
         raise _unloadable(project, f"{first} {root_cause(first, 10_000)}", root_cause(first)) from None
-    finally:
-        log.handlers, log.propagate = before
     exported = move_to_device_pass(exported, "cpu")
     args, kwargs = exported.example_inputs or pytree.tree_unflatten(
         [_blank(value) for value in declared_inputs(exported)], exported.call_spec.in_spec

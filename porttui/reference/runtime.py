@@ -10,11 +10,13 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from porttui.graph.nodes import dtype_of, used_values
+from porttui.graph.nodes import dtype_of, subgraphs, used_values
 
 _HALVES = (ir.DataType.BFLOAT16, ir.DataType.FLOAT16)
 # Read by every onnxruntime that we support, whatever onnx now writes.
 _IR_VERSION = 11
+# onnxruntime lacks kernels for some later versions of an op, which only add types and attributes.
+_SETTLED_OPSET = 21
 
 
 def open_session(model: bytes | Path, device: str = "cpu", optimise: bool = False, threads: int = 0) -> Any:
@@ -81,15 +83,15 @@ def node_runner(
     """
     used = used_values(node)
     names = [value.name or "" for value in used]
+    halves = [value.dtype in _HALVES for value in used]
+    dtypes = [dtype_of(value) for value in node.outputs if value.name]
     try:
-        session = open_session(node_model(node, opsets), threads=threads)
+        session = _node_session(node, opsets, threads, widen=False)
         return lambda arrays: run_session(session, dict(zip(names, arrays, strict=True)))
     except Exception:  # onnxruntime's errors share no narrower class.
-        halves = [value.dtype in _HALVES for value in used]
         if not any(halves):
             raise
-    session = open_session(node_model(node, opsets, widen=True), threads=threads)
-    dtypes = [dtype_of(value) for value in node.outputs if value.name]
+    session = _node_session(node, opsets, threads, widen=True)
 
     def run(arrays: Sequence[Any]) -> list[Any]:
         wide = [a.astype(np.float32) if half else a for a, half in zip(arrays, halves, strict=True)]
@@ -97,3 +99,18 @@ def node_runner(
         return [r if dtype is None else r.astype(dtype) for r, dtype in zip(results, dtypes, strict=True)]
 
     return run
+
+
+def _node_session(node: ir.Node, opsets: dict[str, int], threads: int, widen: bool) -> Any:
+    def attempt(versions: dict[str, int]) -> Any:
+        return open_session(node_model(node, versions, bool(subgraphs(node)), widen), threads=threads)
+
+    try:
+        return attempt(opsets)
+    except Exception as error:
+        if opsets.get("", 0) <= _SETTLED_OPSET:
+            raise
+        try:
+            return attempt(opsets | {"": _SETTLED_OPSET})
+        except Exception:
+            raise error from None

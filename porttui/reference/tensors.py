@@ -23,6 +23,8 @@ def to_torch(array: NDArray[Any]) -> torch.Tensor:
         array = array.copy()
     if array.dtype in _TO_TORCH:
         return to_torch(array.view(f"i{array.itemsize}")).view(_TO_TORCH[array.dtype])
+    if array.dtype == np.uint64:  # Of numpy's two names for it, torch knows one.
+        array = array.view(np.uint64)
     try:
         if array.flags.writeable:
             return torch.from_numpy(array)

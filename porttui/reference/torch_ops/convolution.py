@@ -126,20 +126,31 @@ def average_pool(
     auto_pad: str,
     count_include_pad: int,
     ceil_mode: int = 0,
+    dilations: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
     rank = len(kernel_shape)
-    pool = getattr(F, f"avg_pool{rank}d")
     strides = strides or [1] * rank
-    before, after = _padding(x, kernel_shape, strides, pads, auto_pad)
-    y: Tensor
-    if rank < 3 and before == after and all(2 * p <= k for p, k in zip(before, kernel_shape, strict=True)):
-        y = pool(x, kernel_shape, strides, before, bool(ceil_mode), bool(count_include_pad))
+    dilations = dilations or [1] * rank
+    spans = _spans(kernel_shape, dilations)
+    before, after = _padding(x, spans, strides, pads, auto_pad)
+    if (
+        rank < 3
+        and max(dilations) == 1
+        and before == after
+        and all(2 * p <= k for p, k in zip(before, spans, strict=True))
+    ):
+        pool = getattr(F, f"avg_pool{rank}d")
+        y: Tensor = pool(x, kernel_shape, strides, before, bool(ceil_mode), bool(count_include_pad))
         return y
-    overhang = _overhang(x, kernel_shape, strides, before, after, ceil_mode)
+    overhang = _overhang(x, spans, strides, before, after, ceil_mode)
+
+    def window_sums(tensor: Tensor, padding: int) -> Tensor:
+        tensor = _pad(_pad(tensor, before, after, padding), [0] * rank, overhang)
+        for axis, (span, stride, dilation) in enumerate(zip(spans, strides, dilations, strict=True), 2):
+            tensor = tensor.unfold(axis, span, stride)[..., ::dilation].sum(-1)
+        return tensor
+
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    padded = _pad(wide, before, after), _pad(torch.ones_like(wide[:1, :1]), before, after, count_include_pad)
-    sums, counts = (pool(_pad(t, [0] * rank, overhang), kernel_shape, strides) for t in padded)
-    y = sums / counts
-    return y.to(x.dtype)
+    return (window_sums(wide, 0) / window_sums(torch.ones_like(wide[:1, :1]), count_include_pad)).to(x.dtype)

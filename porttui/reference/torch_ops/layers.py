@@ -17,10 +17,11 @@ FUNCTIONS["MatMul"] = torch.matmul
 def gemm(
     a: Tensor, b: Tensor, c: Tensor | None = None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Tensor:
-    a, b = a.T if transA else a, b.T if transB else b
-    if c is not None:
+    a, b = a.permute(*reversed(range(a.ndim))) if transA else a, b.T if transB else b
+    if c is not None and a.ndim == 2:
         return torch.addmm(c, a, b, beta=beta, alpha=alpha)
-    return a @ b if alpha == 1 else (a @ b) * alpha
+    product = a @ b if alpha == 1 else (a @ b) * alpha
+    return product if c is None else product.add(c, alpha=beta)
 
 
 @op("Einsum")

@@ -131,8 +131,10 @@ def pad(
     flat = [amount for pair in reversed(amounts) for amount in pair]
     if mode == "constant":
         fill = constant_value[0] if isinstance(constant_value, list) and constant_value else constant_value
+        if min(flat, default=0) < 0:  # A crop may reach into the padding of the other side.
+            x, flat = F.pad(x, [max(n, 0) for n in flat], value=fill or value), [min(n, 0) for n in flat]
         return F.pad(x, flat, value=fill or value)
-    within = all(0 <= min(pair) and max(pair) < length for pair, length in zip(amounts, x.shape, strict=True))
+    within = all(min(pair) >= 0 and max(pair) < length for pair, length in zip(amounts, x.shape, strict=True))
     if within and 3 <= x.ndim <= 5 and not any(flat[-4:]) and x.is_floating_point():
         return F.pad(x, flat[:-4], {"edge": "replicate", "wrap": "circular"}.get(mode, mode))
     x = F.pad(x, [min(amount, 0) for amount in flat])

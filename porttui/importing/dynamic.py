@@ -1,0 +1,86 @@
+"""The model with the dimensions of `[model.dynamic]` left symbolic."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from porttui.errors import PorttuiError
+from porttui.graph.model import Arrays, Model
+from porttui.graph.nodes import op_name, origin
+from porttui.importing.from_onnx import read_onnx
+from porttui.importing.inputs import check_names
+from porttui.importing.loading import cached, load_model
+from porttui.importing.specialising import specialise
+from porttui.importing.specs import InputSpec, Specs
+from porttui.importing.weights import WeightFiles
+from porttui.project import Project
+
+
+def load_dynamic(project: Project) -> Model:
+    """Its inputs have named dimensions, and arithmetic on them stays as nodes.
+
+    The graph is tried at twice the example's sizes; if an op pins one of them, the error names it.
+    """
+    static = load_model(project)
+    if not project.dynamic:
+        return static
+    specs = _symbolic_specs(project, static)
+    return cached(project, project.dynamic, lambda kind: _import(project, static, specs))
+
+
+def _symbolic_specs(project: Project, static: Model) -> Specs:
+    specs = {name: InputSpec.of(array) for name, array in static.inputs.items()}
+    check_names(list(project.dynamic), specs, f"[model.dynamic] in {project.file}", partial=True)
+    sizes: dict[str, int] = {}
+    for name, axes in project.dynamic.items():
+        spec = specs[name]
+        dims: list[int | str | None] = list(spec.sizes)
+        for symbol, axis in axes.items():
+            cause = ""
+            if not (symbol.isascii() and symbol.isidentifier()):
+                cause = "is not a plain name of letters, digits and _"
+            elif axis >= len(dims):
+                cause = f"is axis {axis}, but the input is {spec}"
+            elif sizes.setdefault(symbol, spec.sizes[axis]) != spec.sizes[axis]:
+                cause = f"is {spec.sizes[axis]} here and {sizes[symbol]} elsewhere"
+            if cause:
+                raise PorttuiError(
+                    f"{project.file}: dimension {symbol!r} of {name} {cause}.", "Mend [model.dynamic]."
+                )
+            dims[axis] = symbol
+        specs[name] = InputSpec(spec.dtype, tuple(dims))
+    return specs
+
+
+def _doubled(inputs: Arrays, specs: Specs) -> Arrays:
+    repeats = {name: [1 + isinstance(dim, str) for dim in spec.shape or ()] for name, spec in specs.items()}
+    return {name: np.tile(array, repeats[name]) for name, array in inputs.items()}
+
+
+def _import(project: Project, static: Model, specs: Specs) -> tuple[Model, list[Path]]:
+    from porttui.importing.dynamic_torch import Pinned, require_runs, symbolic_graph
+    from porttui.reference.custom_ops import files_read
+
+    larger, files = _doubled(static.inputs, specs), WeightFiles(project.model)
+    try:
+        if static.kind == "onnx":
+            graph, expected = specialise(read_onnx(project.model, files), specs, project.model), None
+        else:
+            graph, expected = symbolic_graph(project, static, specs, larger)
+        model = replace(static, onnx=graph)
+        require_runs(model, larger, expected)
+    except Pinned as pinned:
+        raise _pinned(project, pinned.node, pinned.cause) from None
+    return model, files.paths + files_read(project)
+
+
+def _pinned(project: Project, node: ir.Node | None, cause: str) -> PorttuiError:
+    symbols = ", ".join(dict.fromkeys(symbol for axes in project.dynamic.values() for symbol in axes))
+    culprit = str(project.model)
+    if node is not None:
+        places = [f"node {node.name}", origin(node).module, origin(node).source]
+        culprit = f"{op_name(node)} ({', '.join(filter(None, places))})"
+    hint = "Export the model with that dimension dynamic, or take it out of [model.dynamic] in port.toml."
+    return PorttuiError(f"{culprit} fixes the size of {symbols}: {cause}", hint, node=node and node.name)

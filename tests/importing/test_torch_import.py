@@ -1,0 +1,207 @@
+import random
+import textwrap
+
+import numpy as np
+import pytest
+import torch
+from onnx_models import normal, project_of
+from safetensors.torch import save_file
+from torch import nn
+
+from porttui.checking.compare import compare
+from porttui.errors import PorttuiError
+from porttui.graph.nodes import KEPT_KEY, TORCH_DOMAIN, describe, op_name, origin
+from porttui.graph.signature import Argument, arguments
+from porttui.importing import load_dynamic, load_model
+from porttui.reference import walk
+from porttui.reference.original import load_original
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.Sequential(nn.Conv2d(2, 3, 3), nn.ReLU())
+
+    def forward(self, image, gain):
+        hidden = self.blocks(image)
+        return hidden.view(hidden.shape[0], -1) * gain, hidden.mean()
+
+
+def factory(folder, body, inputs="torch.randn(1, 2, 4, 4)", before="", settings=""):
+    """A project whose model's forward(x) has this body."""
+    source = f"""import torch, torch.nn.functional as F
+{textwrap.dedent(before)}
+class Net(torch.nn.Module):
+    def forward(self, x):
+        {body}
+def build():
+    return Net(), {inputs}
+"""
+    (folder / "net.py").write_text(source)
+    return project_of(folder, "net.py:build", settings)
+
+
+def matching(project, inputs=None):
+    model = load_model(project)
+    inputs = inputs or model.inputs
+    actual, expected = walk.outputs(model, inputs), load_original(project, model)(inputs)
+    assert all(compare(actual[name], expected[name]).match for name in model.output_names)
+    return model
+
+
+def opaque(model):
+    return [node for node in model.nodes if node.domain == TORCH_DOMAIN]
+
+
+def saved(folder, kind):
+    net, example = Net().eval(), (torch.randn(2, 2, 5, 5), torch.randn(1))
+    path = folder / "model.bin"  # The name says nothing.
+    if kind == "pt2":
+        with path.open("wb") as file:
+            torch.export.save(torch.export.export(net, example), file)
+    else:
+        torch.jit.trace(net, example).save(str(path))
+    return project_of(folder, path.name)
+
+
+@pytest.mark.parametrize("kind", ["torchscript", "pt2"])
+def test_saved_programs_keep_names_shapes_and_origins(tmp_path, kind):
+    model = matching(saved(tmp_path, kind))
+    assert (model.kind, model.inputs_are_generated) == (kind, kind == "torchscript")
+    assert {name: array.shape for name, array in model.inputs.items()} == {
+        "image": (2, 2, 5, 5),
+        "gain": (1,),
+    }
+    assert model.output_names == ["output_0", "output_1"]
+    conv = model.nodes[0]
+    assert conv.inputs[1].name == "blocks.0.weight"
+    assert (origin(conv).module, origin(conv).module_class) == ("blocks.0", "Conv2d")
+    assert origin(conv).source == f"{__file__}:{Net.forward.__code__.co_firstlineno + 1}"
+
+
+@pytest.mark.parametrize("kind", ["torchscript", "pt2"])
+def test_damaged_archives_are_refused(tmp_path, kind):
+    project = saved(tmp_path, kind)
+    whole, draw = project.model.read_bytes(), random.Random(0)
+    for _ in range(10):
+        cut = draw.randrange(len(whole) // 2)
+        for data in (whole[:cut], whole[:cut] + draw.randbytes(2000) + whole[cut + 2000 :]):
+            project.model.write_bytes(data)
+            try:
+                matching(project)
+            except PorttuiError as error:
+                assert "model.bin" in error.message and error.hint
+            else:
+                assert len(data) == len(whole)
+
+
+def test_a_script_that_branches_on_data_keeps_both_branches(tmp_path):
+    class Branching(nn.Module):
+        def forward(self, x):
+            if x.sum() > 0:
+                return x.exp()
+            return -x
+
+    torch.jit.script(Branching()).save(str(tmp_path / "m.pt"))
+    with pytest.raises(PorttuiError) as asked:
+        load_model(project_of(tmp_path, "m.pt"))
+    assert [item["name"] for item in asked.value.details["needs_inputs"]] == ["x"]
+    project = project_of(tmp_path, "m.pt", 'shapes = { x = "f32[3]" }')
+    for sign in (1, -1):
+        assert "If" in map(op_name, matching(project, {"x": np.full(3, sign, np.float32)}).nodes)
+
+
+def test_nested_inputs_and_outputs(tmp_path):
+    body = "return {'sum': x['a'] + x['b'] * x['n'], 'parts': [x['a'].sin(), None]}, x['b'].cos()"
+    model = matching(factory(tmp_path, body, "{'x': {'a': torch.randn(2), 'b': torch.randn(2), 'n': 3}}"))
+    assert (list(model.inputs), model.output_names) == (["x.a", "x.b"], ["0.sum", "0.parts.0", "output_2"])
+
+
+def test_a_custom_op_stays_whole_with_its_signature(tmp_path):
+    before = """
+        @torch.library.custom_op("imported::mix", mutates_args=())
+        def mix(parts: list[torch.Tensor], bias: torch.Tensor | None, gain: float, flip: bool = True) -> torch.Tensor:
+            return sum(parts) * gain * (-1 if flip else 1)
+        mix.register_fake(lambda parts, bias, gain, flip=True: torch.empty_like(parts[0]))
+    """
+    model = matching(factory(tmp_path, "return mix([x, x.sin()], None, 0.1)", before=before))
+    (node,) = opaque(model)
+    assert (op_name(node), describe(node.outputs[0])) == ("imported::mix", "f32[1,2,4,4]")
+    assert arguments(node, model.opset) == [
+        Argument("parts", "variadic", (0, 1)),
+        Argument("bias", "optional"),
+        Argument("gain", "attribute", value=0.1),
+        Argument("flip", "attribute", value=True),
+    ]
+
+
+def test_ops_without_an_onnx_form_stay_whole(tmp_path):
+    model = matching(factory(tmp_path, "return torch.cummax(x, 1)[0] + torch.linalg.inv(x)"))
+    assert {op_name(node) for node in opaque(model)} == {"aten::cummax", "aten::linalg_inv_ex"}
+
+
+def test_an_op_that_the_exporter_gets_wrong_is_kept_on_pytorch(tmp_path):
+    model = matching(
+        factory(tmp_path, "return F.avg_pool2d(F.avg_pool2d(x.sin(), 2, divisor_override=2), 2).exp()")
+    )
+    (node,) = opaque(model)
+    assert op_name(node) == "aten::avg_pool2d" and "differs" in node.metadata_props[KEPT_KEY]
+    assert "AveragePool" in map(op_name, model.nodes)
+    assert [note.split()[0] for note in model.notes] == ["aten::avg_pool2d"]
+
+
+def test_random_ops_are_not_taken_for_wrong_ones(tmp_path):
+    model = load_model(factory(tmp_path, "return x + torch.randn_like(x)"))
+    assert not opaque(model) and "random" in model.notes[0]
+    assert (walk.outputs(model, model.inputs)["output_0"] != model.inputs["x"]).all()
+
+
+def test_complex_numbers_come_out_as_real_ops(tmp_path):
+    body = "return torch.fft.irfft(torch.fft.rfft(x) * torch.polar(x[..., :3].abs(), x[..., 1:]))"
+    assert not opaque(matching(factory(tmp_path, body)))
+
+
+def test_a_shape_that_depends_on_data_is_unknown_but_typed(tmp_path):
+    model = matching(factory(tmp_path, "return x[x > 0] * 2"), {"x": normal(1, 2, 4, 4)})
+    assert describe(model.graph.outputs[0]) == "f32[?]"
+
+
+def test_a_python_branch_on_data_names_its_line(tmp_path):
+    with pytest.raises(PorttuiError, match=r"net\.py:5") as refused:
+        load_model(factory(tmp_path, "return x if x.sum() > 0 else -x"))
+    assert "torch.cond" in refused.value.hint
+
+
+def test_files_that_a_factory_reads_count_in_the_fingerprint(tmp_path):
+    np.save(tmp_path / "a.npy", normal(4))
+    save_file({"b": torch.ones(4)}, tmp_path / "b.safetensors")
+    (tmp_path / "neighbour_of_net.py").write_text("GAIN = 2")
+    before = f"""
+        import numpy, neighbour_of_net, safetensors.torch
+        A = torch.from_numpy(numpy.load({str(tmp_path / "a.npy")!r}))
+        B = safetensors.torch.load_file({str(tmp_path / "b.safetensors")!r})["b"].clone()
+    """
+    project = factory(tmp_path, "return x * A + B", before=before)
+    seen = [load_model(project).fingerprint]
+    assert load_model(project).fingerprint == seen[0]
+    for name in ("a.npy", "b.safetensors", "neighbour_of_net.py"):
+        with (tmp_path / name).open("ab") as file:
+            file.write(b"\n")
+        seen.append(load_model(project).fingerprint)
+    assert len(set(seen)) == 4
+
+
+def test_dynamic_dimensions(tmp_path):
+    settings = "[model.dynamic]\nx = { batch = 0, width = 3 }"
+    model = load_dynamic(factory(tmp_path, "return x.flatten(1).relu() / x.shape[3]", settings=settings))
+    assert str(model.graph.outputs[0].shape) == "[batch,8*width]"
+    x = normal(3, 2, 4, 7)
+    assert compare(walk.outputs(model, {"x": x})["output_0"], x.reshape(3, -1).clip(0) / 7).match
+
+
+def test_a_pinned_dimension_names_its_op_and_line(tmp_path):
+    project = factory(tmp_path, "return x.view(32)", settings="[model.dynamic]\nx = { batch = 0 }")
+    with pytest.raises(PorttuiError, match=r"Reshape .*net\.py:5\) fixes the size of batch"):
+        load_dynamic(project)
