@@ -17,12 +17,12 @@ def relu(x: Tensor) -> Tensor:
 
 @lowering("LeakyRelu", widen=True)
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    return px.where(x < 0, x * alpha, x)
+    return px.apply("leaky_relu", x, alpha)
 
 
 @lowering("PRelu", 7, widen=True)
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
-    return px.where(x < 0, x * slope, x)
+    return px.apply("leaky_relu", x, slope) if px.is_float(x.dtype) else px.where(x < 0, x * slope, x)
 
 
 @lowering("ThresholdedRelu", widen=True)
@@ -68,7 +68,7 @@ def hard_swish(x: Tensor) -> Tensor:
 
 @lowering("Swish", 24, widen=True)
 def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return x * sigmoid(x if alpha == 1 else x * alpha)
+    return px.apply("silu", x) if alpha == 1 else x * sigmoid(x * alpha)
 
 
 @lowering("Softplus", widen=True)

@@ -32,6 +32,8 @@ def _shared_by(x: Tensor, heads: int) -> Tensor:
 def _bias(mask: Tensor | None, allowed: list[Tensor], keys: int, like: Tensor) -> Tensor | None:
     """What is added to the scores: the mask, and minus infinity where a condition in `allowed` fails."""
     bias = None
+    if mask is not None and mask.shape[-1] == 1 < keys:
+        raise px.Declined("ONNX's opsets differ on whether a mask with one column is broadcast or padded")
     if mask is not None and mask.dtype.kind == "b":
         allowed = [*allowed, pad_axis(mask, -1, 0, keys - mask.shape[-1], False)]
     elif mask is not None:

@@ -33,7 +33,7 @@ def conv(
 
 
 def _phase_filters(w: Tensor, axes: list[Axis], group: int) -> Tensor:
-    """[C, F / group, *kernel] as the filters of a plain convolution whose channels are (group, *phase, F / group)."""
+    """[C, F / group, *kernel] as plain filters, whose output channels are (group, *phase, F / group)."""
     channels, features = w.shape[:2]
     split: list[int] = []
     for i, axis in enumerate(axes, 2):

@@ -6,10 +6,9 @@ import numpy as np
 
 from .. import prims as px
 from ..prims import Tensor
+from .arithmetic import mod
 from .common import along, check_choice, integer, positions, stack
 from .registry import lowering
-
-_REDUCTIONS = ("none", "add", "mul", "max", "min")
 
 
 def _offsets(indices: Tensor, size: int, stride: int) -> Tensor:
@@ -40,6 +39,19 @@ def _as_rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, T
     return matrix, px.broadcast(rows, indices.shape[:-1])
 
 
+def _scattered(matrix: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    check_choice("reduction", reduction, ("none", "add", "mul", "max", "min", "mean"))
+    rows, updates = px.reshape(rows, [rows.size]), px.reshape(updates, (rows.size, matrix.shape[1]))
+    if reduction != "mean":
+        return px.scatter(matrix, rows, updates, reduction)
+    # The mean counts the old value too, and rounds integers down.
+    totals = px.scatter(px.widened(matrix), rows, px.widened(updates), "add")
+    ones = [px.full((size, 1), 1, totals.dtype) for size in (matrix.shape[0], rows.size)]
+    counts = px.scatter(ones[0], rows, ones[1], "add")
+    totals = totals if px.is_float(totals.dtype) else totals - mod(totals, counts)
+    return px.narrowed(totals / counts, matrix)
+
+
 @lowering("Gather")
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if indices.is_constant and indices.rank == 0:  # A slice fuses with its neighbours, and a gather does not.
@@ -63,18 +75,13 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    check_choice("reduction", reduction, _REDUCTIONS)
-    rows = px.reshape(_element_offsets(x, indices, axis), [indices.size])
-    column = px.scatter(px.reshape(x, (x.size, 1)), rows, px.reshape(updates, (updates.size, 1)), reduction)
-    return px.reshape(column, x.shape)
+    rows = _element_offsets(x, indices, axis)
+    return px.reshape(_scattered(px.reshape(x, (x.size, 1)), rows, updates, reduction), x.shape)
 
 
 @lowering("ScatterND", 11)
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    check_choice("reduction", reduction, _REDUCTIONS)
-    matrix, rows = _as_rows(x, indices)
-    updates = px.reshape(updates, (rows.size, matrix.shape[1]))
-    return px.reshape(px.scatter(matrix, px.reshape(rows, [rows.size]), updates, reduction), x.shape)
+    return px.reshape(_scattered(*_as_rows(x, indices), updates, reduction), x.shape)
 
 
 @lowering("TensorScatter", 24)

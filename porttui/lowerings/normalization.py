@@ -10,7 +10,7 @@ from .registry import lowering
 
 
 def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, `x` less the mean, and the variance: two passes, as one loses digits when the mean is large."""
+    """The mean, `x` less the mean, and the variance. One pass would lose digits when the mean is large."""
     axes = list(axes)
     mean = px.mean(x, axes)
     centred = x - mean

@@ -110,7 +110,7 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str | None = "round_prefer_floor",
 ) -> Tensor:
-    """A `nearest_mode` of None is the old opsets' rule: down on an axis that grows, up on one that shrinks."""
+    """A `nearest_mode` of None is the old opsets' rule: down if the axis grows, and up if it shrinks."""
     check_choice("mode", mode, ("nearest", "linear", "cubic"))
     check_choice("nearest_mode", nearest_mode or "floor", _ROUNDINGS)
     if mode != "nearest" and not px.is_float(x.dtype):

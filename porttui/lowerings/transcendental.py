@@ -1,4 +1,4 @@
-"""Exponentials, logarithms and trigonometry. Composed forms keep their accuracy near zero and at the extremes."""
+"""Exponentials, logarithms and trigonometry. Composed forms stay accurate near zero and at the extremes."""
 
 import math
 

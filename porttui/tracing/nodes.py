@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from porttui import prims as px
-from porttui.graph.nodes import attributes, describe, dtype_of, op_name, spec, used_values
+from porttui.graph.nodes import attributes, describe, dtype_of, op_name, operands, spec
 from porttui.lowerings import Lowering
 
 from .bodies import function_body
@@ -42,19 +42,14 @@ def lower_graph(graph: ir.Graph, opset: int, outer: Scope, *inputs: px.Tensor) -
         return scope[value]
 
     for node in graph:
-        operands = [None if value is None else tensor_of(value) for value in (*node.inputs, *_captured(node))]
+        given = [None if value is None else tensor_of(value) for value in operands(node)]
         try:
             # The shapes recorded in a loop's body hold for one step at most, so they are not checked.
-            results = _lowered(node, operands, opset, kind_of(node, opset))
+            results = _lowered(node, given, opset, kind_of(node, opset))
         except px.Declined as reason:
             raise px.Declined(f"{op_name(node)} inside it: {reason}") from reason
         scope.update((value, x) for value, x in zip(node.outputs, results, strict=True) if x is not None)
     return [tensor_of(value) for value in graph.outputs]
-
-
-def _captured(node: ir.Node) -> list[ir.Value]:
-    own = set(node.inputs)
-    return [value for value in used_values(node) if value not in own]
 
 
 def _call(node: ir.Node, inputs: Sequence[px.Tensor | None], opset: int, kind: str) -> list[px.Tensor | None]:
@@ -66,7 +61,7 @@ def _call(node: ir.Node, inputs: Sequence[px.Tensor | None], opset: int, kind: s
     given = keywords(node, lowering)
     for name, graph in given.items():
         if isinstance(graph, ir.Graph):
-            pairs = zip((*node.inputs, *_captured(node)), inputs, strict=True)
+            pairs = zip(operands(node), inputs, strict=True)
             given[name] = partial(
                 lower_graph, graph, opset, {v: x for v, x in pairs if v is not None and x is not None}
             )
@@ -114,7 +109,7 @@ def lower_node(
     The results are checked against the graph's types, unless the inputs have other shapes than it records.
     """
     results = _lowered(node, inputs, opset, kind)
-    given = zip((*node.inputs, *_captured(node)), inputs, strict=False)
+    given = zip(operands(node), inputs, strict=False)
     if all(value is None or x is None or _fits(value, x) for value, x in given):
         for value, result in zip(node.outputs, results, strict=True):
             if result is not None and not _fits(value, result):

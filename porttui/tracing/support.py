@@ -11,7 +11,7 @@ from porttui.prims.tensor import DTYPES
 
 from .bodies import body_opset, schema_of
 
-_RANDOM = (
+RANDOM_OPS = (
     "Bernoulli",
     "Multinomial",
     "RandomNormal",
@@ -38,7 +38,7 @@ def kind_of(node: ir.Node, opset: int) -> str:
 
 def _lacks_op(node: ir.Node, opset: int, kind: str) -> str | None:
     name = op_name(node)
-    if name in _RANDOM:
+    if name in RANDOM_OPS:
         return "it draws random numbers, which no port can match: pass them to the model as an input"
     if (lowering := lowering_for(node, opset, kind)) is None:
         if kind == "mojo":

@@ -1,0 +1,128 @@
+"""One-node models, and three ways to run them: onnxruntime, the primitives in numpy, and MAX."""
+
+import inspect
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from porttui import compiling, tracing
+from porttui import prims as px
+from porttui.checking.compare import compare
+from porttui.compiling.buffers import to_buffer
+from porttui.prims.evaluation import evaluating
+from porttui.prims.in_numpy import evaluate
+from porttui.prims.tensor import in_order
+
+onnxruntime.set_default_logger_severity(4)
+
+
+@dataclass
+class Fixed:
+    """An input that is stored in the model."""
+
+    array: np.ndarray
+
+
+def fixed(values, dtype=np.int64):
+    return Fixed(np.asarray(values, dtype))
+
+
+class Case:
+    """`expected` comes from onnxruntime unless it is given. An input or attribute of None is absent."""
+
+    def __init__(self, op, *inputs, opset=22, outputs=1, expected=None, **attributes):
+        names = ["" if x is None else f"in{i}" for i, x in enumerate(inputs)]
+        self.feeds = {
+            n: np.asarray(x) for n, x in zip(names, inputs, strict=True) if n and not isinstance(x, Fixed)
+        }
+        weights = [
+            numpy_helper.from_array(x.array, n)
+            for n, x in zip(names, inputs, strict=True)
+            if isinstance(x, Fixed)
+        ]
+        node = helper.make_node(op, names, [f"out{i}" for i in range(outputs)], **attributes)
+        typed = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in self.feeds.items()
+        ]
+        graph = helper.make_graph(
+            [node], op, typed, [onnx.ValueInfoProto(name=n) for n in node.output], weights
+        )
+        self.proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+        self.opset, self.given = opset, expected
+
+    def __repr__(self):
+        return f"opset {self.opset}: {onnx.printer.to_text(self.proto.graph)[-700:]}"
+
+    def expected(self):
+        if self.given is not None:
+            return [np.asarray(x) for x in (self.given if isinstance(self.given, list) else [self.given])]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return onnxruntime.InferenceSession(self.proto.SerializeToString(), options).run(None, self.feeds)
+
+    def trace(self, inputs):
+        return tracing.lower_graph(ir.from_proto(self.proto).graph, self.opset, {}, *inputs)
+
+    def in_numpy(self):
+        return evaluate(self.trace([px.constant(x) for x in self.feeds.values()]))
+
+    def run_with(self, evaluator, convert):
+        with evaluating(evaluator):
+            outputs = self.trace([px.placeholder(x.dtype, x.shape, convert(x)) for x in self.feeds.values()])
+        return [evaluator.to_numpy(y) for y in evaluator.compute(outputs)]
+
+    def on_max(self):
+        return self.run_with(compiling.MaxEvaluator(), lambda x: to_buffer(x, "cpu"))
+
+    def check(self, results):
+        for actual, expected in zip(results, self.expected(), strict=True):
+            comparison = compare(actual, expected)
+            assert comparison.match, f"{comparison.note}\n{self}"
+
+
+def sweeps_in(*modules):
+    return [
+        function
+        for module in modules
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if function.__module__ == module.__name__ and not name.startswith("_")
+    ]
+
+
+def drawn(sweep, count):
+    return [
+        sweep(np.random.default_rng([zlib.crc32(sweep.__name__.encode()), seed])) for seed in range(count)
+    ]
+
+
+class _Rehearsal:
+    """Stands in for MAX while a case is traced, to learn what the real run will compile."""
+
+    def __init__(self):
+        self.executables = []
+
+    def compute(self, tensors):
+        steps = in_order(tensors)
+        inputs = [t for t in steps if t.op == "input"]
+        self.executables.append(compiling.build(inputs, tensors))
+        known = {t: t.data for t in inputs}
+        known |= {t: np.zeros(t.shape, t.dtype) for t in steps if t.op == "result"}
+        return [px.placeholder(x.dtype, x.shape, x) for x in evaluate(tensors, known)]
+
+    def to_numpy(self, computed):
+        return computed.data
+
+
+def compile_together(cases):
+    """One compile for all that `on_max` will need, as each compile has a large fixed cost."""
+    rehearsal = _Rehearsal()
+    for case in cases:
+        case.run_with(rehearsal, np.asarray)
+    compiling.prepare(rehearsal.executables)
