@@ -64,5 +64,5 @@ def _signature(op_type: str, opset: int) -> tuple[list[tuple[str, Kind]], dict[s
         return [], {}
     given = [a.default_value for a in schema.attributes.values() if a.default_value.type]
     defaults = attributes(ir.Node("", op_type, [], map(ir.serde.deserialize_attribute, given)))
-    formals = [(formal.name, _KINDS[formal.option.name]) for formal in schema.inputs]
+    formals = [(formal.name, _KINDS[str(formal.option).rpartition(".")[2]]) for formal in schema.inputs]
     return formals, dict.fromkeys(schema.attributes) | defaults

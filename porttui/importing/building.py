@@ -121,7 +121,7 @@ class Builder:
         if len(node.outputs) == 1 or node.attributes.get_int("training_mode"):
             return
         schema = onnx_schema(node.op_type, self.opsets[""]) if not node.domain else None
-        optional = [formal.option.name == "Optional" for formal in schema.outputs] if schema else []
+        optional = [str(formal.option).endswith("Optional") for formal in schema.outputs] if schema else []
         count = len(node.outputs)
         while count <= len(optional) and optional[count - 1] and node.outputs[count - 1] not in needed:
             count -= 1

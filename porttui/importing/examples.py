@@ -44,11 +44,12 @@ def choose_examples(
         )
         return Examples(specs, given)
     if needed := {name: spec for name, spec in usual.items() if not spec.is_complete}:
+        listed = ", ".join(f"{name} ({spec})" for name, spec in needed.items())
         flags = " ".join(
             f"--input {shlex.quote(f'{name}={spec.suggestion()}')}" for name, spec in needed.items()
         )
         raise PorttuiError(
-            f"{project.model} does not fix the shape of {', '.join(f'{n} ({s})' for n, s in needed.items())}.",
+            f"{project.model} does not fix the shape of {listed}.",
             f"Give init real inputs with --inputs FILE.npz, or the right sizes in: {flags}"
             if not project.file.exists()
             else "Set `inputs` or `shapes` under [model] in port.toml.",

@@ -103,7 +103,7 @@ def _translation(project: Project, program: Program, specs: Specs) -> tuple[Any,
 def _untraceable(project: Project, error: Exception) -> PorttuiError:
     hint = "Check the shapes and types of the inputs, and that torch.export.export() takes the model."
     if "data-dependent" in str(error):
-        hint = "It branches on a tensor's value. Use torch.cond there, or script the model with torch.jit.script."
+        hint = "It branches on a tensor's value. Use torch.cond there, or torch.jit.script."
     elif "fake impl" in str(error) or "Meta" in str(error):
         hint = "A custom op must state its output's shape: see torch.library.register_fake."
     return user_code_error(f"Tracing {project.model.name}", error, hint)

@@ -77,9 +77,10 @@ def _stack(path: Path, files: list[Path], spec: InputSpec, settings: ImageSettin
     pixels = np.stack([_pixels(file, _MODES[channels], sizes, settings.resize) for file in files])
     dtype = spec.dtype or np.dtype("float32")
     if dtype.kind not in "iub":
-        pixels = (pixels * np.float32(settings.scale) - np.float32(settings.mean)) / np.float32(settings.std)
+        mean, std = (np.array(numbers, np.float32) for numbers in (settings.mean, settings.std))
+        pixels = (pixels * np.float32(settings.scale) - mean) / std
     held = "NTHWC" if along == "T" else "TNHWC"
-    return np.einsum(f"{held}->{layout}", pixels[None]).astype(dtype)
+    return np.asarray(np.einsum(f"{held}->{layout}", pixels[None]), dtype)
 
 
 def _pixels(file: Path, mode: str, sizes: dict[str, int], resize: bool) -> NDArray[Any]:

@@ -90,9 +90,8 @@ def _read_arrays(path: Path) -> Arrays:
         if head.startswith(b"\x93NUMPY"):
             return {"": np.load(path, allow_pickle=False)}
         if head[5:9] == b"\0\0\0{":
-            return {
-                name: _safetensor(**view) for name, view in sorted(safetensors.deserialize(path.read_bytes()))
-            }
+            views = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+            return {name: _safetensor(**view) for name, view in sorted(views)}
         if head.startswith(b"PK"):
             with zipfile.ZipFile(path) as archive:
                 is_npz = all(name.endswith(".npy") for name in archive.namelist())

@@ -24,7 +24,7 @@ def add_opaque(node: Any, values: dict[str, Any], graph: Any, reason: str | None
             else node.kwargs.get(formal.name, formal.default_value)
         )
         items = list(given) if isinstance(given, list | tuple) else [given]
-        entry = {
+        entry: dict[str, Any] = {
             "name": formal.name,
             "kind": _kind(str(formal.type), given),
             "inputs": [],

@@ -35,7 +35,7 @@ def origin_metadata(node: ir.Node) -> dict[str, str]:
 
 @lru_cache(4096)
 def source_line(trace: str) -> tuple[str, str]:
-    """The innermost frame that belongs to the model. Python lists it last, and the TorchScript tracer first."""
+    """The model's innermost frame. Python lists it last, and the TorchScript tracer first."""
     frames = _TRACER_FRAME.findall(trace) + _PYTHON_FRAME.findall(trace)[::-1]
     return next(((file, line) for file, line in frames if not _NOT_THE_MODEL.search(file)), ("", ""))
 

@@ -132,7 +132,7 @@ class _Sweep:
             if self.from_torch or self.depth > 1:
                 return unknown
             inputs = ", ".join(describe(value) for value in node.inputs if value is not None)
-            cause = f"has a node that cannot take its inputs: {op_name(node)} {node.name!r} on ({inputs}): {error}"
+            cause = f"has a node, {op_name(node)} {node.name!r}, that cannot take ({inputs}): {error}"
             raise self.refusal(
                 cause, "Check the shapes of the inputs; if they are right, export it again."
             ) from None

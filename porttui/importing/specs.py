@@ -95,9 +95,9 @@ def check_spec(name: str, wanted: InputSpec, given: InputSpec, source: object) -
     if not wanted.allows_shape(shape):
         hint = "Give it that shape. Where the model's file fixes a size, another one needs a new export."
         if len(shape) > 3 and wanted.allows_shape((shape[0], shape[-1], *shape[1:-1])):
-            hint = "It looks channels-last (NHWC), and the model is channels-first (NCHW): np.moveaxis(x, -1, 1)."
+            hint = "It looks channels-last (NHWC), and the model takes NCHW: np.moveaxis(x, -1, 1)."
         elif len(shape) > 3 and wanted.allows_shape((shape[0], *shape[2:], shape[1])):
-            hint = "It looks channels-first (NCHW), and the model is channels-last (NHWC): np.moveaxis(x, 1, -1)."
+            hint = "It looks channels-first (NCHW), and the model takes NHWC: np.moveaxis(x, 1, -1)."
         elif wanted.allows_shape((1, *shape)):
             hint = "It lacks the batch dimension: x[None]."
     elif wanted.dtype is not None and given.dtype != wanted.dtype:

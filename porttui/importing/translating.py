@@ -43,10 +43,37 @@ def capture(
             module = Interpreter(program) if is_script else program
             exported = torch.export.export(module, tuple(inputs), dynamic_shapes=dynamic and (dynamic,))
         restore_origins(exported) if is_script else _hide_wrapper(exported)
+    _give_attention_four_axes(exported)
     prepared: torch.export.ExportedProgram = _core._prepare_exported_program_for_export(
         exported, registry=_registry()
     )
     return _remove_effect_tokens(prepared) if prepared.graph_signature.input_tokens else prepared
+
+
+def _give_attention_four_axes(exported: torch.export.ExportedProgram) -> None:
+    """The exporter takes no other rank."""
+    aten, graph = torch.ops.aten, exported.graph
+
+    def beside(node: Any, op: Any, operand: Any) -> Any:
+        added = graph.call_function(op, (operand, 0))
+        added.meta.update(node.meta)
+        return added
+
+    for node in graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default):
+        ranks = {tensor.meta["val"].ndim for tensor in node.args[:3]}
+        for _ in range(4 - min(ranks) if len(ranks) == 1 and node.users else 0):
+            with graph.inserting_before(node):
+                node.args = (
+                    *(beside(node, aten.unsqueeze.default, t) for t in node.args[:3]),
+                    *node.args[3:],
+                )
+            with graph.inserting_after(node):
+                result = beside(node, aten.squeeze.dim, node)
+            for user in [user for user in node.users if user is not result]:
+                if user.op == "output":
+                    exported.graph_signature.replace_all_uses(node.name, result.name)
+                user.replace_input_with(node, result)
+    exported.graph_module.recompile()
 
 
 def _hide_wrapper(exported: torch.export.ExportedProgram) -> None:
@@ -68,7 +95,8 @@ def translate(exported: Any, kept: Mapping[str, str], probes: Sequence[str] | No
         try:
             if reason is None:
                 # Constants are not shared between nodes, as a failed node's are never added.
-                lower(model, node, values, **context | {"constant_farm": {}})
+                context["constant_farm"] = {}
+                lower(model, node, values, **context)
         except Exception as error:
             if not is_op:
                 raise

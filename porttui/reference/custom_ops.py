@@ -33,9 +33,11 @@ _recording: list[set[str]] = []
 @cache
 def _listen() -> None:
     def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if _recording and event == "open" and isinstance(arguments[0], str | os.PathLike):
-            if arguments[2] & (os.O_WRONLY | os.O_RDWR) == 0:
-                _recording[-1].add(str(Path(arguments[0]).absolute()))
+        if not _recording or event != "open":
+            return
+        path, _, flags = arguments
+        if isinstance(path, str | os.PathLike) and not flags & (os.O_WRONLY | os.O_RDWR):
+            _recording[-1].add(str(Path(path).absolute()))
 
     sys.addaudithook(note)
 

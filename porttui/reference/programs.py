@@ -90,9 +90,7 @@ def load_program(project: Project, kind: str) -> Program:
 
 
 def _unloadable(project: Project, text: str, cause: str) -> PorttuiError:
-    found = re.search(
-        r"(?:Unknown builtin op: |resolve torch\.ops\.|failed to resolve )(\w+)(?:::|\.)(\w+)", text
-    )
+    found = re.search(r"(?:Unknown builtin op: |resolve torch\.ops\.)(\w+)(?:::|\.)(\w+)", text)
     if found:
         return PorttuiError(
             f"{project.model} uses the custom op {found[1]}::{found[2]}, which is not registered.",
@@ -112,7 +110,7 @@ def _from_torchscript(project: Project) -> Program:
             break
         if str(argument.type) not in ("Tensor", "Optional[Tensor]"):
             raise PorttuiError(
-                f"forward() in {project.model} takes `{argument.name}: {argument.type}`, which is not a tensor.",
+                f"forward() in {project.model} takes `{argument.name}: {argument.type}`, not a tensor.",
                 "Wrap it in a module whose forward() takes only tensors, and save that.",
             )
         names.append(re.sub(r"\.\d+$", "", argument.name))
@@ -188,7 +186,7 @@ def _from_factory(project: Project) -> Program:
         raise PorttuiError(f"{where} returned {returned}.", _FACTORY_HINT)
     net, example = result
     args, kwargs = ((), example) if isinstance(example, Mapping) else (example, {})
-    if isinstance(net, torch.jit.ScriptModule):
+    if hasattr(net.forward, "schema"):
         names = [argument.name for argument in net.forward.schema.arguments[1:]]
     else:
         parameters = inspect.signature(net.forward).parameters.values()

@@ -40,7 +40,7 @@ def to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     tensor = tensor.detach().cpu().contiguous()
     if tensor.dtype in _TO_NUMPY:
         bits = tensor.view(torch.int16 if tensor.itemsize == 2 else torch.int8)
-        return bits.numpy().view(_TO_NUMPY[tensor.dtype])
+        return np.asarray(bits.numpy().view(_TO_NUMPY[tensor.dtype]))
     return tensor.numpy(force=True)
 
 

@@ -54,8 +54,10 @@ def test_only_real_work_is_left(tmp_path):
 
 
 def test_functions_are_inlined_with_their_attributes(tmp_path):
-    text = """g (float[4] x) => (float[4] y) { h = local.leak<slope = 0.5>(x) y = local.leak<slope = 0.25>(h) }
-        <domain: "local", opset_import: ["": 18]> leak<slope>(a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }"""
+    text = """g (float[4] x) => (float[4] y) {
+        h = local.leak<slope = 0.5>(x)  y = local.leak<slope = 0.25>(h) }
+        <domain: "local", opset_import: ["": 18]> leak<slope>(a) => (b) {
+        b = LeakyRelu<alpha: float = @slope>(a) }"""
     model = imported(tmp_path, text)
     assert [node.attributes["alpha"].value for node in model.nodes] == [0.5, 0.25]
     assert len({node.name for node in model.nodes}) == 2
@@ -105,7 +107,8 @@ def test_old_files_list_weights_as_inputs_and_modules_in_names(tmp_path):
 
 
 def test_outputs_that_are_inputs_or_constants_have_nodes(tmp_path):
-    text = "g (float[2] x) => (float[2] a, float[2] b, float[2] c) { a = Identity(x) b = Neg(w) c = Identity(x) }"
+    text = """g (float[2] x) => (float[2] a, float[2] b, float[2] c) {
+        a = Identity(x)  b = Neg(w)  c = Identity(x) }"""
     assert ops(imported(tmp_path, text, {"w": normal(2)})) == ["Identity"] * 3
 
 
@@ -200,7 +203,8 @@ def test_other_shapes_are_specialised_again_and_few_are_kept(tmp_path):
 def test_dynamic_dimensions_stay_symbolic(tmp_path):
     text = """g (float[2,3,4] x) => (float[2,12] y) {
         shape = Shape(x)  batch = Gather(shape, zero)  rows = Gather(shape, one)
-        to = Concat<axis = 0>(batch, rest)  flat = Reshape(x, to)  scale = Cast<to = 1>(rows)  y = Mul(flat, scale) }"""
+        to = Concat<axis = 0>(batch, rest)  flat = Reshape(x, to)
+        scale = Cast<to = 1>(rows)  y = Mul(flat, scale) }"""
     save_onnx(tmp_path / "m.onnx", text, {"zero": [0], "one": [1], "rest": [-1]})
     model = load_dynamic(project_of(tmp_path, "m.onnx", "[model.dynamic]\nx = { batch = 0 }"))
     assert ops(model) == ["Shape", "Gather", "Concat", "Reshape", "Mul"]

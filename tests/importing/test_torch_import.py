@@ -122,7 +122,9 @@ def test_nested_inputs_and_outputs(tmp_path):
 def test_a_custom_op_stays_whole_with_its_signature(tmp_path):
     before = """
         @torch.library.custom_op("imported::mix", mutates_args=())
-        def mix(parts: list[torch.Tensor], bias: torch.Tensor | None, gain: float, flip: bool = True) -> torch.Tensor:
+        def mix(
+            parts: list[torch.Tensor], bias: torch.Tensor | None, gain: float, flip: bool = True
+        ) -> torch.Tensor:
             return sum(parts) * gain * (-1 if flip else 1)
         mix.register_fake(lambda parts, bias, gain, flip=True: torch.empty_like(parts[0]))
     """
@@ -161,6 +163,12 @@ def test_random_ops_are_not_taken_for_wrong_ones(tmp_path):
 def test_complex_numbers_come_out_as_real_ops(tmp_path):
     body = "return torch.fft.irfft(torch.fft.rfft(x) * torch.polar(x[..., :3].abs(), x[..., 1:]))"
     assert not opaque(matching(factory(tmp_path, body)))
+
+
+def test_attention_stays_whole_at_any_rank(tmp_path):
+    body = "return [F.scaled_dot_product_attention(t, t, t) for t in (x, x[0], x[0, 0])]"
+    model = matching(factory(tmp_path, body))
+    assert not opaque(model) and list(map(op_name, model.nodes)).count("Attention") == 3
 
 
 def test_a_shape_that_depends_on_data_is_unknown_but_typed(tmp_path):

@@ -162,10 +162,8 @@ def attention(draw):
 
 
 def elementwise(draw):
-    op = draw.choice(
-        ["Elu", "Selu", "Celu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Softplus", "Softsign", "Round", "Sign", "Erf"]
-    )
-    return one_node(op, normal(50) * 4)
+    ops = "Elu Selu Celu HardSigmoid HardSwish LeakyRelu Mish Softplus Softsign Round Sign Erf"
+    return one_node(draw.choice(ops.split()), normal(50) * 4)
 
 
 def integers(draw):
