@@ -69,7 +69,11 @@ def cached(project: Project, variant: object, importer: Importer) -> Model:
             f"Importing {project.model} crashed.", "The file may be damaged, or too large for memory."
         )
         try:
-            entry.save(*importer(kind))
+            imported = importer(kind)
+            gc.collect()  # Graphs are cyclic; each is freed before the next is made.
+            entry.save(*imported)
+            del imported
+            gc.collect()
             model = entry.load()
         except (PorttuiError, MemoryError, OSError):
             raise
