@@ -36,8 +36,10 @@ def to_buffer(value: Any, device: str = "cpu") -> Buffer:
         array = np.require(value, requirements="CAW")
         if array.size == 0:
             return Buffer(max_dtype(array.dtype), array.shape, device_named(device))
-        is_bfloat = array.dtype.name == "bfloat16"
-        value = Buffer.from_dlpack(array.view(np.uint16)).view(DType.bfloat16) if is_bfloat else array
+        # MAX's own conversion of bool fails on a scalar.
+        bits = array.view(f"u{array.itemsize}") if array.dtype.name in ("bfloat16", "bool") else array
+        value = Buffer.from_dlpack(bits)
+        value = value if bits is array else value.view(max_dtype(array.dtype), array.shape)
     elif hasattr(value, "detach"):
         value = value.detach().contiguous()
     buffer = value if isinstance(value, Buffer) else Buffer.from_dlpack(value)
@@ -50,7 +52,7 @@ def to_array(buffer: Buffer) -> Array:
         return np.empty(shape, dtype)
     buffer = buffer if buffer.device.is_host else buffer.to(CPU())
     if dtype.name == "bfloat16":
-        return np.from_dlpack(buffer.view(DType.uint16)).view(dtype)
+        return np.from_dlpack(buffer.view(DType.uint16, shape)).view(dtype)
     return np.from_dlpack(buffer)
 
 

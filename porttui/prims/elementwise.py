@@ -42,6 +42,11 @@ def _keeping_nan(name: str) -> Callable[..., Any]:
     return lambda ops, x: ops.where(ops.is_nan(x), x, getattr(ops, name)(x))
 
 
+def _gelu_tanh_in_max(ops: Any, x: Any) -> Any:
+    """MAX's own loses its digits in the negative tail, where 1 + tanh cancels."""
+    return x * ops.sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+
+
 def _builtin(name: str) -> Callable[..., Any]:
     return lambda ops, *operands: getattr(ops, name)(*operands)
 
@@ -64,7 +69,7 @@ FUNCTIONS: dict[str, Function] = {
     "sigmoid": Function("f", lambda x: 1 / (1 + np.exp(-x)), _keeping_nan("sigmoid")),
     "relu": Function("fi", lambda x: np.maximum(x, 0), lambda ops, x: ops.where(ops.greater(0, x), 0, x)),
     "gelu": Function("f", lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))), _builtin("gelu")),
-    "gelu_tanh": Function("f", _gelu_tanh, lambda ops, x: ops.gelu(x, "tanh")),
+    "gelu_tanh": Function("f", _gelu_tanh, _gelu_tanh_in_max),
     "silu": Function("f", lambda x: x / (1 + np.exp(-x)), _builtin("silu")),
     "leaky_relu": Function(
         "f", lambda x, a: np.where(x > 0, x, x * a), lambda ops, x, a: ops.where(x > 0, x, x * a)
