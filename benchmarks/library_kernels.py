@@ -84,6 +84,12 @@ def workloads():
             {"output_height": 7, "output_width": 7, "sampling_ratio": 2},
             None,
         ),
+        "MaxRoiPool 300 of 256x7x7": (
+            "MaxRoiPool",
+            [regions[0], F.pad(regions[1], (1, 0))],
+            {"pooled_shape": [7, 7]},
+            None,
+        ),
         "DFT real rows 192x64x64": fourier((192, 64, 64, 1), 2),
         "DFT columns 192x64x33": fourier((192, 64, 33, 2), 1),
         "DFT real 3000x400": fourier((3000, 400, 1), 1),

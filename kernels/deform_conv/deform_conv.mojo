@@ -37,7 +37,9 @@ struct Corners[dtype: DType]:
         var total = SIMD[Self.dtype, width](0)
         comptime for i in range(4):
             if self.inside[i]:
-                total += self.weights[i] * image.unsafe_load[width=width](Int(self.pixels[i]) * channels + channel)
+                total += self.weights[i] * image.unsafe_load[width=width](
+                    Int(self.pixels[i]) * channels + channel
+                )
         return total
 
 
@@ -64,7 +66,9 @@ struct DeformConv:
         @always_inline
         def sample_tap(pixel: Int, group: Int, tap: Int) {var}:
             var channels = x.dim_size(3)
-            var image = x.unsafe_ptr().unsafe_offset(pixel // pixels * x.dim_size(1) * x.dim_size(2) * channels)
+            var image = x.unsafe_ptr().unsafe_offset(
+                pixel // pixels * x.dim_size(1) * x.dim_size(2) * channels
+            )
             var column = columns.unsafe_ptr().unsafe_offset((pixel * taps + tap) * channels)
             var i = (pixel * groups + group) * taps + tap
             var place = places.unsafe_ptr().unsafe_load[width=2](2 * i)

@@ -21,7 +21,14 @@ def starts_of(signal: SIMD[DType.int64, _], samples: Int, inner: Int, parts: Int
 @always_inline
 def transform_signals[
     width: Int
-](y: OutputTensor, x: InputTensor[dtype=y.dtype, ...], roots: Data[y.dtype], n: Int, first: Int, scratch: Data[y.dtype]):
+](
+    y: OutputTensor,
+    x: InputTensor[dtype=y.dtype, ...],
+    roots: Data[y.dtype],
+    n: Int,
+    first: Int,
+    scratch: Data[y.dtype],
+):
     """Does `width` signals from `first` on, in `4 * n * width` elements of scratch."""
     var inner = x.dim_size(2)
     # Lanes past the last signal repeat it.
@@ -102,7 +109,9 @@ struct DFT:
             var buffer = ctx.enqueue_create_buffer[y.dtype](4 * n * count)
             var scratch = untracked(buffer.unsafe_ptr())
 
-            def transform_one[width: Int, alignment: Int = 1](at: Coord) {var y, var x, var table, var n, var scratch}:
+            def transform_one[
+                width: Int, alignment: Int = 1
+            ](at: Coord) {var y, var x, var table, var n, var scratch}:
                 var signal = Int(at[0].value())
                 transform_signals[1](y, x, table, n, signal, scratch.unsafe_offset(4 * n * signal))
 

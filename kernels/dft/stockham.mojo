@@ -48,12 +48,21 @@ struct Signals[dtype: DType, width: Int](TrivialRegisterPassable):
 
 @always_inline
 def next_radix(length: Int) -> Int:
-    if length % 4 == 0:
-        return 4
-    var radix = 2
-    while length % radix != 0:
-        radix += 1
+    """Odd factors go first: that way a real signal's middle bin comes out exactly real."""
+    var odd = length // (length & -length)
+    if odd == 1:
+        return min(length, 4)
+    var radix = 3
+    while odd % radix != 0:
+        radix += 2
     return radix
+
+
+@always_inline
+def last_pass_of_two(source: Signals, target: type_of(source), half: Int):
+    for q in range(half):
+        target.put(q, source.get(q) + source.get(q + half))
+        target.put(q + half, source.get(q) - source.get(q + half))
 
 
 @always_inline
@@ -75,21 +84,38 @@ def pass_of_four(source: Signals, target: type_of(source), roots: Data[source.dt
 
 
 @always_inline
-def pass_of_any(source: Signals, target: type_of(source), roots: Data[source.dtype], n: Int, stride: Int, radix: Int):
+def odd_pass(
+    source: Signals, target: type_of(source), roots: Data[source.dtype], n: Int, stride: Int, radix: Int
+):
+    """Terms j and radix - j share a cosine and have opposite sines, and so do results k and radix - k."""
     var part = n // radix
     for base in range(0, part, stride):
         for q in range(base, base + stride):
-            for k in range(radix):
-                var total = source.get(q)
+            var first = q + (radix - 1) * base
+            var total = source.get(q)
+            for j in range(1, radix):
+                total = total + source.get(q + j * part)
+            target.put(first, total)
+            for k in range(1, radix // 2 + 1):
+                var even = source.get(q)
+                var odd = type_of(even)(0, 0)
                 var power = 0
-                for j in range(1, radix):
+                for j in range(1, radix // 2 + 1):
                     power += k * part - (n if power + k * part >= n else 0)
-                    total = total + source.get(q + j * part).turned(roots, power)
-                target.put(q + (radix - 1) * base + k * stride, total.turned(roots, k * base))
+                    var a = source.get(q + j * part)
+                    var b = source.get(q + n - j * part)
+                    var cos = roots.unsafe_load(2 * power)
+                    var sin = roots.unsafe_load(2 * power + 1)
+                    even = even + {(a.re + b.re) * cos, (a.im + b.im) * cos}
+                    odd = odd + {(b.im - a.im) * sin, (a.re - b.re) * sin}
+                target.put(first + k * stride, (even + odd).turned(roots, k * base))
+                target.put(first + (radix - k) * stride, (even - odd).turned(roots, (radix - k) * base))
 
 
 @always_inline
-def transform(signals: Signals, spare: type_of(signals), roots: Data[signals.dtype], n: Int) -> type_of(signals):
+def transform(
+    signals: Signals, spare: type_of(signals), roots: Data[signals.dtype], n: Int
+) -> type_of(signals):
     """Passes go back and forth between the two buffers; this returns the one that holds the result."""
     var source = signals
     var target = spare
@@ -98,8 +124,10 @@ def transform(signals: Signals, spare: type_of(signals), roots: Data[signals.dty
         var radix = next_radix(n // stride)
         if radix == 4:
             pass_of_four(source, target, roots, n, stride)
+        elif radix == 2:
+            last_pass_of_two(source, target, stride)
         else:
-            pass_of_any(source, target, roots, n, stride, radix)
+            odd_pass(source, target, roots, n, stride, radix)
         swap(source, target)
         stride *= radix
     return source

@@ -60,7 +60,14 @@ def tap_weight[taps: Int, tap: Int](fraction: SIMD) -> type_of(fraction):
 @always_inline
 def sample[
     taps: Int, width: Int
-](y: OutputTensor, x: InputTensor[dtype=y.dtype, ...], grid: InputTensor[dtype=y.dtype, ...], edges: Edges, n: Int, pixel: Int):
+](
+    y: OutputTensor,
+    x: InputTensor[dtype=y.dtype, ...],
+    grid: InputTensor[dtype=y.dtype, ...],
+    edges: Edges,
+    n: Int,
+    pixel: Int,
+):
     """Writes every channel of `width` output pixels."""
     comptime axes = x.rank - 2
     comptime corners = taps**axes
@@ -73,7 +80,9 @@ def sample[
     var plane = 1
     comptime for axis in range(axes):
         var size = x.dim_size(x.rank - 1 - axis)
-        var position = edges.to_pixels(places.unsafe_offset(axis).unsafe_strided_load[width=width](axes), size)
+        var position = edges.to_pixels(
+            places.unsafe_offset(axis).unsafe_strided_load[width=width](axes), size
+        )
         comptime if taps < 4:
             position = edges.padded(position, size)
         var base = round(position) if taps == 1 else floor(position)

@@ -10,7 +10,8 @@ comptime Box = SIMD[DType.float32, 4]
 
 
 struct Kept:
-    """The boxes kept so far, as one array for each edge. Unused places hold empty boxes, which overlap nothing."""
+    """The boxes kept so far, as one array for each edge. Unused places hold empty boxes, which overlap nothing.
+    """
 
     var edges: List[Float32]
     var room: Int
@@ -33,7 +34,9 @@ struct Kept:
             var left = self.edges.unsafe_ptr().unsafe_load[width=LANES](self.room + i)
             var bottom = self.edges.unsafe_ptr().unsafe_load[width=LANES](2 * self.room + i)
             var right = self.edges.unsafe_ptr().unsafe_load[width=LANES](3 * self.room + i)
-            var shared = max(min(bottom, box[2]) - max(top, box[0]), 0) * max(min(right, box[3]) - max(left, box[1]), 0)
+            var shared = max(min(bottom, box[2]) - max(top, box[0]), 0) * max(
+                min(right, box[3]) - max(left, box[1]), 0
+            )
             var overlap = shared / (area + (bottom - top) * (right - left) - shared)
             if (shared.gt(0) & overlap.gt(threshold)).reduce_or():
                 return True
@@ -65,11 +68,15 @@ struct NonMaxSuppression:
             var own = scores.unsafe_ptr().unsafe_offset(task * count)
             var candidates = List[Int]()
             for i in range(count):
-                if own.unsafe_load(i) > thresholds[1] or (isnan(thresholds[1]) and not isnan(own.unsafe_load(i))):
+                if own.unsafe_load(i) > thresholds[1] or (
+                    isnan(thresholds[1]) and not isnan(own.unsafe_load(i))
+                ):
                     candidates.append(i)
 
             def is_better(i: Int, j: Int) {var own} -> Bool:
-                return own.unsafe_load(i) > own.unsafe_load(j) or (own.unsafe_load(i) == own.unsafe_load(j) and i < j)
+                return own.unsafe_load(i) > own.unsafe_load(j) or (
+                    own.unsafe_load(i) == own.unsafe_load(j) and i < j
+                )
 
             sort(candidates, is_better)
             var kept = Kept(most)

@@ -22,11 +22,19 @@ struct Bin[dtype: DType]:
 
     @always_inline
     def __init__(
-        out self, start: Scalar[Self.dtype], extent: Scalar[Self.dtype], index: Int, bins: Int, ratio: Int, size: Int
+        out self,
+        start: Scalar[Self.dtype],
+        extent: Scalar[Self.dtype],
+        index: Int,
+        bins: Int,
+        ratio: Int,
+        size: Int,
     ):
         self.extent = extent / Scalar[Self.dtype](bins)
         self.start = start + Scalar[Self.dtype](index) * self.extent
-        self.samples = ratio if ratio > 0 else Int(min(ceil(self.extent), MOST_SAMPLES)) if self.extent > 0 else 0
+        self.samples = (
+            ratio if ratio > 0 else Int(min(ceil(self.extent), MOST_SAMPLES)) if self.extent > 0 else 0
+        )
         self.size = size
 
     @always_inline
@@ -42,9 +50,9 @@ struct Bin[dtype: DType]:
 @always_inline
 def pool_bin[
     dtype: DType, //, width: Int
-](image: Pointer[Scalar[dtype], ...], channels: Int, rows: Bin[dtype], columns: Bin[dtype], is_max: Bool) -> SIMD[
-    dtype, width
-]:
+](
+    image: Pointer[Scalar[dtype], ...], channels: Int, rows: Bin[dtype], columns: Bin[dtype], is_max: Bool
+) -> SIMD[dtype, width]:
     """ONNX's max is over the weighted corners, not over the interpolated samples."""
     var count = rows.samples * columns.samples
     var result = SIMD[dtype, width](min_or_neg_inf[dtype]() if is_max and count > 0 else 0)
@@ -55,9 +63,19 @@ def pool_bin[
             if top < 0 or left < 0:
                 result = max(result, 0) if is_max and count > 0 else result
                 continue
-            var a = (1 - down) * (1 - across) * image.unsafe_load[width=width]((top * columns.size + left) * channels)
-            var b = (1 - down) * across * image.unsafe_load[width=width]((top * columns.size + right) * channels)
-            var c = down * (1 - across) * image.unsafe_load[width=width]((bottom * columns.size + left) * channels)
+            var a = (
+                (1 - down)
+                * (1 - across)
+                * image.unsafe_load[width=width]((top * columns.size + left) * channels)
+            )
+            var b = (
+                (1 - down) * across * image.unsafe_load[width=width]((top * columns.size + right) * channels)
+            )
+            var c = (
+                down
+                * (1 - across)
+                * image.unsafe_load[width=width]((bottom * columns.size + left) * channels)
+            )
             var d = down * across * image.unsafe_load[width=width]((bottom * columns.size + right) * channels)
             result = max(result, max(max(a, b), max(c, d))) if is_max else result + (a + b + c + d)
     return result if is_max else result / Scalar[dtype](max(count, 1))
@@ -87,13 +105,21 @@ struct RoiAlign:
         var bins = y.dim_size(1) * y.dim_size(2)
 
         @always_inline
-        def pool[width: Int](bin: Int, channel: Int) {var y, var x, var regions, var images, var ratio, var is_max, var channels, var bins}:
+        def pool[
+            width: Int
+        ](bin: Int, channel: Int) {
+            var y, var x, var regions, var images, var ratio, var is_max, var channels, var bins
+        }:
             var r = bin // bins
             var row, column = divmod(bin % bins, y.dim_size(2))
             var rows = Bin(regions[r, 1], regions[r, 3], row, y.dim_size(1), ratio, x.dim_size(1))
             var columns = Bin(regions[r, 0], regions[r, 2], column, y.dim_size(2), ratio, x.dim_size(2))
-            var image = x.unsafe_ptr().unsafe_offset(Int(images[r]) * rows.size * columns.size * channels + channel)
-            y.unsafe_ptr().unsafe_store(bin * channels + channel, pool_bin[width](image, channels, rows, columns, is_max))
+            var image = x.unsafe_ptr().unsafe_offset(
+                Int(images[r]) * rows.size * columns.size * channels + channel
+            )
+            y.unsafe_ptr().unsafe_store(
+                bin * channels + channel, pool_bin[width](image, channels, rows, columns, is_max)
+            )
 
         comptime if target == "cpu":
 

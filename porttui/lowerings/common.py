@@ -12,7 +12,7 @@ from ..prims import Tensor
 # Integers that older opsets give as an attribute, and newer ones as an input.
 Ints = Tensor | Sequence[int]
 
-_DTYPES: dict[int, Any] = {
+_DTYPES: dict[int, type[np.generic]] = {
     1: np.float32,
     2: np.uint8,
     3: np.int8,

@@ -81,7 +81,8 @@ def average_pool(
         low, high = (-axis.before, axis.size + axis.after) if count_include_pad else (0, axis.size)
         count = ((axis.taps() >= low) & (axis.taps() < high)).sum(1)
         counts.append(count[:1] if len(set(count)) == 1 else count)
-    return _pooled("sum", x, axes) / np.maximum(functools.reduce(np.multiply.outer, counts), 1)
+    divisors = np.maximum(functools.reduce(np.multiply.outer, counts), 1)
+    return _pooled("sum", x, axes) / px.constant(divisors, x.dtype)
 
 
 def _power(x: Tensor, p: float) -> Tensor:

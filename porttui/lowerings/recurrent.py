@@ -18,6 +18,15 @@ Activation = Callable[[Tensor], Tensor]
 # From the projected input and the state, to the next state.
 Cell = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
+
+def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return x * alpha + beta
+
+
+def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return tanh(x * beta) * alpha
+
+
 # Each with the coefficients that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "relu": (act.relu, ()),
@@ -29,8 +38,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "thresholdedrelu": (act.thresholded_relu, ("alpha",)),
     "elu": (act.elu, ("alpha",)),
     "hardsigmoid": (act.hard_sigmoid, ("alpha", "beta")),
-    "affine": (lambda x, alpha=1.0, beta=0.0: x * alpha + beta, ("alpha", "beta")),
-    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: tanh(x * beta) * alpha, ("alpha", "beta")),
+    "affine": (_affine, ("alpha", "beta")),
+    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
 }
 
 

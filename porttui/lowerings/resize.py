@@ -1,7 +1,7 @@
 """Resize, one axis at a time: each output is a weighted sum of gathers whose indices are constant."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from .registry import lowering
 Array = NDArray[Any]
 # Past this many gathers, one matrix product is cheaper.
 _MOST_GATHERS = 8
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
     "floor": np.floor,

@@ -1,6 +1,7 @@
 """Ops that read an image at computed places, through kernels from the library."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -135,3 +136,19 @@ def legacy_roi_align(
         sampling_ratio=sampling_ratio,
         spatial_scale=spatial_scale,
     )
+
+
+@lowering("MaxRoiPool", kind="mojo", widen=True)
+def max_roi_pool(
+    x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Tensor:
+    _check_image(x, (4,))
+    if rois.rank != 2 or rois.shape[1] != 5 or len(pooled_shape) != 2:
+        raise px.Declined(f"the regions {rois} do not fit {x}")
+    corners = rois[:, 1:] * spatial_scale
+    corners = px.cast(corners + px.where(corners < 0, px.constant(-0.5, corners.dtype), 0.5), np.int64)
+    regions = px.concat([corners[:, :2], px.maximum(corners[:, 2:] - corners[:, :2] + 1, 1)], 1)
+    images = px.gather(positions(x.shape[0]), rois[:, 0], 0)
+    output = (x.dtype, (images.size, *pooled_shape, x.shape[1]))
+    (y,) = px.custom(px.library_kernel("roi_pool"), [px.move_axis(x, 1, -1), regions, images], [output])
+    return px.move_axis(y, -1, 1)

@@ -45,7 +45,9 @@ def _lacks_op(node: ir.Node, opset: int, kind: str) -> str | None:
             return f"the kernel library has no {name}"
         if node.domain == TORCH_DOMAIN:
             return "it is a PyTorch op with no ONNX form and no kernel yet"
-        if node.domain or body_opset(name, opset) is None:
+        if node.domain:
+            return "it is not a standard ONNX op, and has no kernel yet"
+        if body_opset(name, opset) is None:
             return f"there is no MAX lowering for {name} at opset {opset}"
     elif unknown := sorted(set(node.attributes) - parameters_of(lowering)):
         return f"the attribute {unknown[0]} is not supported"

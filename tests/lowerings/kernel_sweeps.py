@@ -74,6 +74,13 @@ def roi_align(rng):
     )
 
 
+def max_roi_pool(rng):
+    x, corner = normal(rng, 2, pick(rng, 3, 19), 9, 11), rng.integers(-4, 12, (5, 2))
+    rois = np.hstack([rng.integers(0, 2, (5, 1)), corner, corner + rng.integers(-1, 12, (5, 2))])
+    options = {"pooled_shape": some(rng, 1, 7, 2), "spatial_scale": pick(rng, 1.0, 0.5)}
+    return Case("MaxRoiPool", x, rois.astype(np.float32), opset=17, **options)
+
+
 def dft(rng):
     shape, axis = some(rng, 1, 11, 3), one(rng, 0, 2)
     shape[axis] = pick(rng, one(rng, 2, 40), 64, 400, 331, 2 * 163)
