@@ -3,7 +3,7 @@
 python benchmarks/import_scale.py
 """
 
-import resource
+import re
 import subprocess
 import sys
 import tempfile
@@ -59,7 +59,8 @@ def heavy(folder, count, width=4096):
 def measure(folder):
     started = time.process_time()
     model = load_model(parse_project(folder, '[model]\npath = "model.onnx"'))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # getrusage would count the parent's peak as well.
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
     print(f"{len(model.nodes):8,} nodes {time.process_time() - started:6.2f} CPU s {peak:6.0f} MB")
 
 

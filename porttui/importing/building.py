@@ -49,7 +49,7 @@ class Builder:
 
     def constant(self, content: Any, name: str | None = None) -> ir.Value:
         tensor = content if hasattr(content, "metadata_props") else ir.tensor(np.asarray(content))
-        value = self.value(name or "constant", (ir.TensorType(tensor.dtype), tensor.shape.numpy()))
+        value = self.value(name or "constant", (ir.TensorType(tensor.dtype), tuple(tensor.shape.numpy())))
         value.const_value = tensor
         return value
 

@@ -37,7 +37,7 @@ def dims_of(value: ir.Value) -> Dims | None:
 
 
 def _type_key(value: ir.Value) -> Hashable:
-    return type(value.type), value.dtype
+    return type(value.type).__name__, value.dtype
 
 
 def _node_key(node: ir.Node) -> Hashable:

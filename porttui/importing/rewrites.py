@@ -63,7 +63,7 @@ def _cast_like(builder: Builder, inputs: list[Any], attributes: Attributes) -> A
     x, like = inputs
     if like.dtype is None or x.dtype == like.dtype:
         return None if like.dtype is None else x
-    return builder.emit("Cast", x, to=int(like.dtype), **attributes)[0]
+    return builder.emit("Cast", x, count=1, to=int(like.dtype), **attributes)[0]
 
 
 @rewrite("Shape")
@@ -94,7 +94,7 @@ class EmptySequence(list[ir.Value]):
 
 @rewrite("SplitToSequence")
 def _split_to_sequence(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
-    x, split = (*inputs, None)[:2]
+    x, split = inputs[0], inputs[1] if len(inputs) > 1 else None
     axis = _setting(attributes, "axis", 0)
     dims, sizes = dims_of(x), 1 if split is None else known(split)
     if isinstance(sizes, int):

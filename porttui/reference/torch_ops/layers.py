@@ -17,7 +17,7 @@ FUNCTIONS["MatMul"] = torch.matmul
 def gemm(
     a: Tensor, b: Tensor, c: Tensor | None = None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Tensor:
-    a, b = a.permute(*reversed(range(a.ndim))) if transA else a, b.T if transB else b
+    a, b = a.mT if transA else a, b.T if transB else b
     if c is not None and a.ndim == 2:
         return torch.addmm(c, a, b, beta=beta, alpha=alpha)
     product = a @ b if alpha == 1 else (a @ b) * alpha
