@@ -8,6 +8,7 @@ from std.utils.numerics import neg_inf
 
 from .geometry import workers_for
 from .product import Finish, multiply
+from .site import Site
 from .tile import Data, Lanes, Matrix, PANEL, ROWS, load_first, store_first, untracked
 
 comptime F32 = DType.float32
@@ -150,21 +151,22 @@ struct Attention:
         """`geometry` is the fields of Sizes, then an offset and three strides for each of y, q, k, v and bias.
         """
         comptime assert target == "cpu", "porttui_attention runs on the CPU only"
-        attend(
-            Heads(untracked(y.unsafe_ptr()), geometry, 8),
-            Heads(untracked(q.unsafe_ptr()), geometry, 12),
-            Heads(untracked(k.unsafe_ptr()), geometry, 16),
-            Heads(untracked(v.unsafe_ptr()), geometry, 20),
-            Heads(untracked(bias.unsafe_ptr()), geometry, 24),
-            Sizes(
-                Int(geometry[0]),
-                Int(geometry[1]),
-                Int(geometry[2]),
-                Int(geometry[3]),
-                Int(geometry[4]),
-                Int(geometry[5]),
-                geometry[6] != 0,
-                geometry[7] != 0,
-                scale[0],
-            ),
-        )
+        with Site(geometry[28]):
+            attend(
+                Heads(untracked(y.unsafe_ptr()), geometry, 8),
+                Heads(untracked(q.unsafe_ptr()), geometry, 12),
+                Heads(untracked(k.unsafe_ptr()), geometry, 16),
+                Heads(untracked(v.unsafe_ptr()), geometry, 20),
+                Heads(untracked(bias.unsafe_ptr()), geometry, 24),
+                Sizes(
+                    Int(geometry[0]),
+                    Int(geometry[1]),
+                    Int(geometry[2]),
+                    Int(geometry[3]),
+                    Int(geometry[4]),
+                    Int(geometry[5]),
+                    geometry[6] != 0,
+                    geometry[7] != 0,
+                    scale[0],
+                ),
+            )

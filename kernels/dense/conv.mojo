@@ -7,6 +7,7 @@ from std.math import align_up, ceildiv
 
 from .geometry import Geometry, workers_for
 from .product import Finish, multiply
+from .site import Site
 from .tile import Data, Lanes, Matrix, PANEL, ROWS, untracked
 
 # A block of the left matrix stays in the second-level cache while the panels stream past it.
@@ -136,6 +137,7 @@ struct Conv:
         """`weights` is [groups, panels, taps * channels, PANEL]."""
         comptime assert target == "cpu", "porttui_conv runs on the CPU only"
         var g = Geometry(geometry)
-        convolve(
-            untracked(x.unsafe_ptr()), untracked(weights.unsafe_ptr()), g, g.finish(y, columns, residual)
-        )
+        with Site(geometry[29]):
+            convolve(
+                untracked(x.unsafe_ptr()), untracked(weights.unsafe_ptr()), g, g.finish(y, columns, residual)
+            )

@@ -7,6 +7,7 @@ from std.math import align_up
 
 from .geometry import Geometry, workers_for
 from .product import Finish
+from .site import Site
 from .tile import Data, Lanes, PANEL, load_first, untracked
 
 # Neighbouring outputs share each load of a weight.
@@ -76,6 +77,7 @@ def convolve_channels[dtype: DType](x: Data[dtype], weights: Data[dtype], g: Geo
                     for channel in range(done, shape.groups, PANEL):
                         convolve_run[1](image, weights, shape, result, line, pixel + i, channel)
                 pixel += count
+            result.activate(line * shape.pixels.outputs, shape.pixels.outputs, 0, shape.groups)
 
     parallelize(work, workers)
 
@@ -96,6 +98,7 @@ struct Depthwise:
         """One or two axes. `weights` is [taps, channels padded to whole panels]."""
         comptime assert target == "cpu", "porttui_depthwise runs on the CPU only"
         var g = Geometry(geometry)
-        convolve_channels(
-            untracked(x.unsafe_ptr()), untracked(weights.unsafe_ptr()), g, g.finish(y, columns, residual)
-        )
+        with Site(geometry[29]):
+            convolve_channels(
+                untracked(x.unsafe_ptr()), untracked(weights.unsafe_ptr()), g, g.finish(y, columns, residual)
+            )

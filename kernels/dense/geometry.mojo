@@ -1,7 +1,6 @@
 """The run-time description of a convolution. A matrix product is one with a single tap."""
 
 from extensibility import InputTensor, OutputTensor
-from std.math import ceildiv
 from std.runtime import parallelism_level
 
 from .product import Finish

@@ -1,7 +1,8 @@
 """A block of rows times packed panels, with what follows the product applied while it is in cache."""
 
-from std.math import ceildiv, erf, exp, tanh
+from std.math import ceildiv, exp, tanh
 from std.memory import stack_allocation
+from std.sys.intrinsics import prefetch
 
 from .tile import Data, Lanes, Matrix, PANEL, PANELS_AT_ONCE, ROWS, load_first, multiply_tile, store_first
 
@@ -13,20 +14,34 @@ comptime GELU_TANH = 4
 comptime SILU = 5
 
 
+# Of the right matrix, this many elements stay in the second-level cache while the rows stream past them.
+comptime STRIP_ELEMENTS = 32 * 1024
+
+
 @always_inline
-def smooth_activation(x: Lanes[DType.float32], code: Int) -> Lanes[DType.float32]:
-    if code == GELU:
-        return 0.5 * x * (1 + erf(x * 0.7071067811865476))
-    if code == GELU_TANH:
-        return 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
-    return x / (1 + exp(-x))
+def gelu(x: Lanes[DType.float32]) -> Lanes[DType.float32]:
+    """By Abramowitz and Stegun's formula 7.1.26 for erf, which is within 1.5e-7."""
+    var t = 1 / abs(x).fma(0.3275911 * 0.7071067811865476, 1)
+    var series = t.fma(1.061405429, -1.453152027).fma(t, 1.421413741).fma(t, -0.284496736).fma(t, 0.254829592)
+    var tail = 0.5 * t * series * exp(max(-0.5 * x * x, -80))
+    return x * x.lt(0).select(tail, 1 - tail)
 
 
 @no_inline
-def activate_in_place[dtype: DType](target: Data[dtype], count: Int, code: Int):
+def activate_in_place[dtype: DType](y: Matrix[dtype], rows: Int, columns: Int, code: Int):
     """Only float32 products are given these activations."""
-    var x = load_first(target, count).cast[DType.float32]()
-    store_first(target, smooth_activation(x, code).cast[dtype](), count)
+    for row in range(rows):
+        var column = 0
+        while column < columns:
+            var x = load_first(y.at(row, column), columns - column).cast[DType.float32]()
+            if code == GELU:
+                x = gelu(x)
+            elif code == GELU_TANH:
+                x = 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
+            else:
+                x /= 1 + exp(-x)
+            store_first(y.at(row, column), x.cast[dtype](), columns - column)
+            column += PANEL
 
 
 @fieldwise_init
@@ -73,8 +88,12 @@ struct Finish[dtype: DType](ImplicitlyCopyable):
         elif self.activation == LEAKY:
             value = value.lt(0).select(value * self.low.unsafe_load[width=PANEL](column), value)
         store_first(self.y.data.unsafe_offset(offset), value, count)
+
+    @always_inline
+    def activate(self, row: Int, rows: Int, column: Int, columns: Int):
+        """Follows `write`, for the activations that are too long to inline there."""
         if self.activation >= GELU:
-            activate_in_place(self.y.data.unsafe_offset(offset), count, self.activation)
+            activate_in_place(self.y.moved(row, column), rows, columns, self.activation)
 
 
 @no_inline
@@ -95,29 +114,39 @@ def multiply[
     var tiles = ceildiv(rows, ROWS)
     # Tiles of five rows take up the slack, so that no row is computed twice.
     var tall_tiles = rows - tiles * (ROWS - 1)
-    var column = first
-    while column < stop:
-        var at_once = PANELS_AT_ONCE if stop - column > (PANELS_AT_ONCE - 1) * PANEL else 1
-        var right = panels.unsafe_offset(column * depth)
+    var widest = PANELS_AT_ONCE * PANEL
+    var strip = max(STRIP_ELEMENTS // (depth * widest), 1) * widest
+    var strip_start = first
+    while strip_start < stop:
+        var strip_stop = min(strip_start + strip, stop)
+        # Each tile fetches a quarter of a panel, so the next strip arrives from memory before its turn.
+        var upcoming = ceildiv(strip_stop, PANEL) * PANEL * depth
+        var last_upcoming = upcoming + (strip_stop - strip_start - PANEL // 4) * depth
         var row = 0
         for tile in range(tiles):
             var height = ROWS if tile < tall_tiles else min(ROWS - 1, rows - row)
             var lines = left.moved(row, 0)
-            # Each tile fetches a quarter of a panel, so weights arrive from memory before their turn.
-            var upcoming = right.unsafe_offset(
-                (4 * at_once + min(tile, 4 * at_once - 1)) * depth * (PANEL // 4)
-            )
-            if at_once > 1:
-                multiply_tile[ROWS, PANELS_AT_ONCE](sums, lines, height, right, depth, upcoming)
-            elif height == ROWS:
-                multiply_tile[ROWS, 1](sums, lines, height, right, depth, upcoming)
-            else:
-                multiply_tile[ROWS - 1, 1](sums, lines, height, right, depth, upcoming)
-            for p in range(at_once):
-                var start = column + p * PANEL
+            var column = strip_start
+            while column < strip_stop:
+                var at_once = PANELS_AT_ONCE if strip_stop - column > widest - PANEL else 1
+                var right = panels.unsafe_offset(column * depth)
+                var ahead = panels.unsafe_offset(min(upcoming, last_upcoming))
+                upcoming += depth * (PANEL // 4)
                 for r in range(height):
-                    finish.write(
-                        sums.unsafe_load[width=PANEL]((p * ROWS + r) * PANEL), row + r, start, stop - start
-                    )
+                    prefetch(finish.y.at(row + r, column))
+                    if finish.has_residual:
+                        prefetch(finish.residual.unsafe_offset((row + r) * finish.y.stride + column))
+                if at_once > 1:
+                    multiply_tile[ROWS, PANELS_AT_ONCE](sums, lines, height, right, depth, ahead)
+                elif height == ROWS:
+                    multiply_tile[ROWS, 1](sums, lines, height, right, depth, ahead)
+                else:
+                    multiply_tile[ROWS - 1, 1](sums, lines, height, right, depth, ahead)
+                for p in range(at_once):
+                    for r in range(height):
+                        var total = sums.unsafe_load[width=PANEL]((p * ROWS + r) * PANEL)
+                        finish.write(total, row + r, column, stop - column)
+                    column += PANEL
+            finish.activate(row, height, strip_start, strip_stop - strip_start)
             row += height
-        column += at_once * PANEL
+        strip_start = strip_stop

@@ -1,6 +1,5 @@
 """The register tile that every product here is made of."""
 
-from std.math import ceildiv
 from std.sys import get_defined_int, simd_width_of
 from std.sys.intrinsics import prefetch
 

@@ -48,12 +48,20 @@ struct StridedCopy:
         comptime if target == "cpu":
             var length = sizes[rank - 1]
             var step = strides[rank - 1]
+            var outer = max(rank - 2, 0)
             var rows = y.dim_size(0) // length
             var parts = share_count(rows, y.dim_size(0))
 
             def copy_rows(part: Int) {var}:
+                var src = source
+                var rows_left = 0  # Until a further axis moves, and the offset needs dividing out.
                 for row in range(rows * part // parts, rows * (part + 1) // parts):
-                    var src = source.unsafe_offset(offset_of(row, sizes, strides, rank - 1))
+                    if rows_left == 0:
+                        src = source.unsafe_offset(offset_of(row, sizes, strides, rank - 1))
+                        rows_left = sizes[outer] - row % sizes[outer]
+                    else:
+                        src = src.unsafe_offset(strides[outer])
+                    rows_left -= 1
                     var dst = y.unsafe_ptr().unsafe_offset(row * length)
                     if step == 1:
                         unsafe_memcpy(dest=dst, src=src, count=length)

@@ -32,7 +32,8 @@ def build(
 ) -> Executable:
     """Nothing is compiled until `prepare`. Nodes labelled in `builtin` use MAX's own matmul and conv."""
     schedule = op_by_op if mode == "quick" else whole_graph
-    return Executable(schedule(inputs, simplify(outputs, device != "cpu", builtin)), device)
+    simplified = simplify(outputs, device != "cpu", builtin, winograd=mode != "quick")
+    return Executable(schedule(inputs, simplified), device)
 
 
 @cache

@@ -11,10 +11,12 @@ from .patterns import recognise_patterns
 from .rewriting import merge_duplicates
 
 
-def simplify(outputs: Sequence[Tensor], on_gpu: bool = False, builtin: Collection[int] = ()) -> list[Tensor]:
+def simplify(
+    outputs: Sequence[Tensor], on_gpu: bool = False, builtin: Collection[int] = (), winograd: bool = False
+) -> list[Tensor]:
     """Leave only what the MAX emitter knows. Nodes labelled in `builtin` keep MAX's own matmul and conv."""
     result = recognise_patterns(merge_duplicates(sink_transposes(outputs)))
     if not on_gpu:
         result = sink_transposes(fuse_attention(result, builtin))
-        result = use_dense_kernels(merge_duplicates(result), builtin)
+        result = use_dense_kernels(merge_duplicates(result), builtin, winograd)
     return decompose(result)

@@ -9,7 +9,7 @@ from ..custom import custom, library_kernel
 from ..movement import broadcast, move_axis, reshape, transpose
 from ..tensor import Tensor, constant, labelled
 from ..views import VIEW_OPS, view_of
-from .rewriting import function_of, number_in, rebuilt, rewrite
+from .rewriting import function_of, number_in, rebuilt, rewrite, site_of
 
 Uses = Counter[Tensor]
 
@@ -74,6 +74,7 @@ def _call(t: Tensor, operands: list[Tensor], scale: float, has_bias: bool, guard
             base, offset, strides = operand, 0, tuple(np.cumprod([1, *operand.shape[:0:-1]])[::-1])
         buffers.append(reshape(base, [base.size]))
         geometry += [offset, *(s if n != 1 else 0 for s, n in zip(strides[:3], operand.shape, strict=False))]
-    inputs = [*buffers, constant([scale], np.float32), constant(geometry, np.int64)]
+    numbers = constant([scale], np.float32)
+    inputs = [*buffers, numbers, constant([*geometry, site_of(numbers.labels)], np.int64)]
     [flat] = custom(library_kernel("dense", "attention"), inputs, [(t.dtype, [t.size])])
     return reshape(transpose(reshape(flat, (batches, queries, heads, depth)), (0, 2, 1, 3)), t.shape)

@@ -13,19 +13,25 @@ from ..custom import custom, library_kernel
 from ..movement import broadcast, concat, full, pad, reshape, transpose
 from ..tensor import Tensor, constant
 from .epilogue import ACTIVATIONS, Epilogue, absorbed, opened
-from .rewriting import rewrite
+from .rewriting import rewrite, site_of
 
 PANEL = 16
+# As in kernels/dense/winograd.mojo.
+WINOGRAD_POINTS = (0, 0.625, -0.625, 1.5, -1.5)
 _UNIT_AXIS = (1, 1, 1, 1, 0, 1)
 
 
-def use_dense_kernels(outputs: Sequence[Tensor], builtin: Collection[int] = ()) -> list[Tensor]:
+def use_dense_kernels(
+    outputs: Sequence[Tensor], builtin: Collection[int] = (), winograd: bool = False
+) -> list[Tensor]:
     def gather(t: Tensor, uses: Counter[Tensor]) -> Tensor | None:
         if t.op in ("conv", "matmul"):
             return None if any(label in builtin for label in t.labels) else opened(t)
         return absorbed(t, uses)
 
-    return rewrite(rewrite(outputs, gather), lambda t, uses: _as_kernel(t) if t.op == "dense" else None)
+    return rewrite(
+        rewrite(outputs, gather), lambda t, uses: _as_kernel(t, winograd) if t.op == "dense" else None
+    )
 
 
 def window_geometry(t: Tensor, kernel: Sequence[int]) -> list[int]:
@@ -64,7 +70,26 @@ def _columns(e: Epilogue, groups: int) -> Tensor:
     return concat(vectors, 0)
 
 
-def _as_kernel(t: Tensor) -> Tensor:
+def _suits_winograd(conv: Tensor) -> bool:
+    """With few tiles, reading filters four times the size costs more than the multiplications saved."""
+    filters, p = conv.inputs[1], conv.params
+    if filters.shape[1:-1] != (3, 3) or (p["groups"], p["strides"], p["dilations"]) != (1, (1, 1), (1, 1)):
+        return False
+    tiles = conv.shape[0] * math.ceil(conv.shape[1] / 4) * math.ceil(conv.shape[2] / 4)
+    is_wide = filters.shape[-1] % 8 == 0 and min(filters.shape[0], filters.shape[-1]) >= 32
+    return filters.is_constant and conv.dtype == np.float32 and is_wide and tiles >= 16
+
+
+def _winograd_filters(filters: Tensor) -> Tensor:
+    """[filters, 9, channels] as [36, channels, filters]."""
+    scales = [math.prod(a - b for b in WINOGRAD_POINTS if b != a) for a in WINOGRAD_POINTS]
+    rows = [[a**k / scale for k in range(3)] for a, scale in zip(WINOGRAD_POINTS, scales, strict=True)]
+    one_axis = np.array([*rows, [0, 0, 1]])
+    taps = reshape(transpose(filters, (1, 2, 0)), (9, -1))
+    return reshape(constant(np.kron(one_axis, one_axis), np.float32) @ taps, (36, -1, filters.shape[0]))
+
+
+def _as_kernel(t: Tensor, winograd: bool) -> Tensor:
     x, weights, *residual = t.inputs
     e: Epilogue = t.params["epilogue"]
     kernel, filters = "conv", t.shape[-1]
@@ -84,9 +109,11 @@ def _as_kernel(t: Tensor) -> Tensor:
         weights = weights if e.scale is None else weights * e.scale[:, None]
         if groups == filters == x.shape[-1] > 1 and x.rank <= 4:
             kernel, groups, weights = "depthwise", 1, _whole_panels(transpose(weights, (1, 0)))
+        elif winograd and _suits_winograd(e.product):
+            kernel, weights = "winograd", _packed(_winograd_filters(reshape(weights, (filters, 9, depth))))
         else:
             weights = _packed(transpose(reshape(weights, (groups, filters // groups, -1)), (0, 2, 1)))
-    finish = [e.bias is not None, bool(residual), ACTIVATIONS.index(e.activation)]
+    finish = [e.bias is not None, bool(residual), ACTIVATIONS.index(e.activation), site_of(t.labels)]
     inputs = [
         x,
         weights,

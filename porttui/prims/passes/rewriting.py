@@ -56,6 +56,11 @@ def credited(result: Tensor, *parts: Tensor) -> Tensor:
     return result
 
 
+def site_of(labels: Sequence[int]) -> int:
+    """The number in the NVTX range "site:N" that a dense kernel opens round a call with these labels."""
+    return max(labels, default=-1)
+
+
 def function_of(t: Tensor) -> str | None:
     return t.params["function"] if t.op == "elementwise" else None
 
