@@ -200,8 +200,8 @@ def shape_function(signature: Signature, name: str) -> str:
     y, rank = signature.outputs[0], signature.rank(signature.outputs[0])
     if len(signature.outputs) > 1 or not rank or any("Variadic" in operand for operand in signature.operands):
         raise PorttuiError(
-            f"The size of {op_name(signature.nodes[0])}'s output depends on the data. MAX can size such an output "
-            "only if it is the op's only one, has one rank throughout the model, and no input is a list of tensors.",
+            f"The size of {op_name(signature.nodes[0])}'s output depends on the data. A kernel can do that "
+            "only with one output, of one rank throughout the model, and with no list of tensors as input.",
             "Split the op, or make it return a padded output and a count.",
         )
     sizes = ", ".join("count" if size is None else str(size) for size in _shapes(signature, y)[0])

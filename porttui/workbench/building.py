@@ -25,9 +25,7 @@ def unusable(trial: Trial) -> Verdict | None:
     """The verdict on one that can take none of its nodes. If its source is broken, the compiler says where."""
     extension = trial.extension
     if extension.problem:
-        return Verdict(
-            False, "folder", extension.problem, f"Mend {extension.folder}, or delete it and scaffold again."
-        )
+        return Verdict(False, "folder", extension.problem, f"Mend or delete {extension.folder}.")
     refusals = [(node, refusal) for node, refusal in trial.refusals.items() if refusal]
     if trial.nodes:
         trial.notes += [

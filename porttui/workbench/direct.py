@@ -97,7 +97,6 @@ def _findings(trial: Trial, shim: Shim, sandbox: Sandbox) -> Iterator[Finding]:
             trial.notes.append(f"it refuses {case}, which the model does not use: {seen.text}")
             continue
         finding = _finding(trial, case, traced, seen)
-        # Each case runs at least four times.
         finding.printed = sandbox.output
         yield finding
 

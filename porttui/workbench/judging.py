@@ -20,17 +20,17 @@ from porttui.workbench.guarded import Array
 NEXT_STEPS = {
     "overrun": "Check the loop bounds and the indices. `porttui test --sanitize` names the line.",
     "input": "Write only to the outputs: other ops read the same inputs.",
-    "crash": "Check the indices and any `abort` or `assert`. `porttui test --sanitize` names an overrun's line.",
+    "crash": "Check the indices and any `abort`. `porttui test --sanitize` names an overrun's line.",
     "hang": "Check that every loop ends. PORTTUI_KERNEL_SECONDS raises the limit for a slow kernel.",
     "output": "Take the `print` out of the loop.",
     "raised": "Mend the cause of the error.",
     "race": "Give each parallel task its own part of the output, and its own temporaries.",
-    "unwritten": "Write every element, the tail after the last full vector too. Outputs do not start at zero.",
+    "unwritten": "Write every element, up to the last partial vector. Outputs do not start at zero.",
     "shape": "Mend the size of the output.",
     "constant": "Compute the output from the inputs.",
     "axes": "Check the order of the indices.",
     "attribute": "Use the attribute in place of a fixed value.",
-    "sizes": "Take every size from `dim_size`, or `raise Error(...)` for sizes that the kernel does not support.",
+    "sizes": "Take every size from `dim_size`, or `raise Error(...)` for sizes that it cannot do.",
     "values": "Compare the body with the reference in the file's header, on the smallest failing input.",
 }
 _MAX_SHOWN_VALUES = 48

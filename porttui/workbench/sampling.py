@@ -1,6 +1,7 @@
 """Make test cases: a node's real tensors, then other values, sizes and attributes. PyTorch answers each."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -31,7 +32,9 @@ Shapes = list[tuple[int, ...]]
 # The sizes to try, from the last axis to the first. None is a multiple of a SIMD width.
 _LADDER = ((1, 1, 1), (3, 2, 1), (2, 3, 2), (7, 5, 3), (19, 6, 5), (67, 13, 5))
 # Threads share out only work of some size, and a race needs them to.
-_LARGE = 2**17
+_LARGE = (2**11, 2**13, 2**15, 2**17)
+_MAX_ELEMENTS = 2**21
+_SLOW_SECONDS = 0.25
 # An axis this short holds coordinates or colours, and the op may count on its size.
 _STRUCTURAL = 3
 
@@ -90,9 +93,8 @@ class Sampler:
         real = self._case("real", f"the real tensors of {self.node.name}", self.real, self.expected)
         real[0].torch_milliseconds = self._time()
         yield real
-        shapes = [self._array(i).shape for i in self.free]
         for label, shift, scale in (("shifted", 1.0, 1.0), ("large", 0.0, 4.0), ("small", 0.0, 0.05)):
-            if found := self._attempt(shapes, shift, scale):
+            if found := self._attempt(self._shapes(), shift, scale):
                 yield self._case("random", f"{label} random values", *found)
 
     def _time(self) -> float:
@@ -101,26 +103,42 @@ class Sampler:
         return median_milliseconds(lambda: (fallback(*tensors), wait()))
 
     def other_sizes(self) -> Iterator[Made]:
-        seen = [[self._array(i).shape for i in self.free]]
-        for sizes in (*_LADDER, None):
-            for shapes in self._resized(sizes):
-                if shapes in seen:
-                    break
-                if found := self._attempt(shapes, 0.0, 1.0):
-                    seen.append(shapes)
-                    yield self._case("sizes", "odd sizes" if sizes else "a large input", *found)
-                    break
+        seen = [self._shapes()]
+        for sizes in _LADDER:
+            if found := self._with_sizes(sizes, seen):
+                yield self._case("sizes", "odd sizes", *found)
+        if found := self._large(seen):
+            yield self._case("sizes", "a large input", *found)
 
-    def _resized(self, sizes: tuple[int, ...] | None) -> Iterator[Shapes]:
+    def _large(self, seen: list[Shapes]) -> tuple[Given, list[Array]] | None:
+        """Grown in steps, as the op's cost may be quadratic or worse."""
+        axes = max((sum(n > _STRUCTURAL for n in shape) for shape in self._shapes()), default=0)
+        largest = None
+        for count in _LARGE if axes else ():
+            if count > max(map(math.prod, self._shapes())):
+                side, start = math.ceil(count ** (1 / axes)) | 1, time.process_time()
+                largest = self._with_sizes((side, side + 2, side + 4), seen) or largest
+                outputs = sum(y.size for y in largest[1]) if largest else 0
+                if outputs > _MAX_ELEMENTS // 4 or time.process_time() - start > _SLOW_SECONDS:
+                    break
+        return largest
+
+    def _with_sizes(self, sizes: tuple[int, ...], seen: list[Shapes]) -> tuple[Given, list[Array]] | None:
+        for shapes in self._resized(sizes):
+            if shapes in seen or max(map(math.prod, shapes)) > _MAX_ELEMENTS:
+                break
+            if found := self._attempt(shapes, 0.0, 1.0):
+                seen.append(shapes)
+                return found
+        return None
+
+    def _shapes(self) -> Shapes:
+        return [self._array(i).shape for i in self.free]
+
+    def _resized(self, sizes: tuple[int, ...]) -> Iterator[Shapes]:
         """Guesses at shapes that still fit together, the boldest first. PyTorch rejects a wrong one."""
-        old = [self._array(i).shape for i in self.free]
+        old = self._shapes()
         rank = max(map(len, old), default=0)
-        if sizes is None:
-            axes = max((sum(n > _STRUCTURAL for n in shape) for shape in old), default=0)
-            if not axes or max(map(math.prod, old)) >= _LARGE:
-                return
-            side = math.ceil(_LARGE ** (1 / axes)) | 1
-            sizes = (side, side + 2, side + 4)
         for by_axis, batch in ((True, True), (True, False), (False, True), (False, False)):
             chosen: dict[tuple[int, int], int] = {}
             shapes = []
@@ -137,8 +155,7 @@ class Sampler:
 
     def other_attributes(self) -> Iterator[Made]:
         if changes := other_floats(self.node, self.model.opset):
-            shapes = [self._array(i).shape for i in self.free]
-            if found := self._attempt(shapes, 0.0, 1.0, varied(self.node, changes)):
+            if found := self._attempt(self._shapes(), 0.0, 1.0, varied(self.node, changes)):
                 label = ", ".join(f"{name} = {value}" for name, value in changes.items())
                 made = self._case("attributes", label, *found)
                 made[0].changes = changes

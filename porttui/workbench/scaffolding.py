@@ -99,7 +99,7 @@ def _alike(nodes: Sequence[ir.Node], opset: int) -> list[ir.Node]:
                 or value.type.dtype.name == "STRING"
                 or declared_type(value).dtype.name not in DTYPES
             ):
-                message = f"{op_name(node)} works on {describe(value)}; a kernel needs tensors of known rank that MAX has."
+                message = f"{op_name(node)} works on {describe(value)}, which a kernel cannot take."
                 raise PorttuiError(message, "Leave it on PyTorch, or change the model so that it does.")
         groups[len(results(node)), *named_arguments(node, opset)].append(node)
     return _largest(list(groups.values()), "have other arguments or outputs")

@@ -31,7 +31,6 @@ def distinct(nodes: Iterable[ir.Node], opset: int) -> list[ir.Node]:
     firsts: dict[str, ir.Node] = {}
     for node in nodes:
         given = [value for value in operands(node) if value is not None]
-        # A fusion's small weights are data, and a float seldom decides what an op does.
         constants = [v.const_value.numpy() for v in given if v.const_value is not None and is_setting(v)]
         numbers = [c.tolist() for c in constants if c.size == 1 or c.dtype.kind != "f"]
         firsts.setdefault(digest(family(node, opset), list(map(describe, given)), numbers), node)

@@ -55,7 +55,7 @@ class Trial:
 
     @property
     def seconds(self) -> float:
-        """How long one case may take. A first draft in scalar loops is often a hundred times slower than PyTorch."""
+        """How long one case may take. A draft in scalar loops can be a hundred times slower than PyTorch."""
         try:
             return float(os.environ["PORTTUI_KERNEL_SECONDS"])
         except (KeyError, ValueError):

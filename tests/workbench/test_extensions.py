@@ -1,0 +1,193 @@
+"""Kernel folders, fusions and the scaffold's refusals. Nothing here compiles a kernel."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import porttui
+
+from porttui.errors import PorttuiError
+from porttui.extensions import apply_fusions, load_extensions
+from porttui.extensions.declarations import declarations, devices
+from porttui.extensions.naming import identifiers
+from porttui.extensions.verdicts import Record, Verdict, status
+from porttui.importing import load_model
+from porttui.planning.port import open_port
+from porttui.project import load_project
+from porttui.reference.walk import outputs
+
+# Tanh then Mul three times: twice alike, once with another constant. A fourth Tanh is also an output.
+CHAINS = """
+<ir_version: 10, opset_import: ["": 20]>
+net (float[2, 5] x, double[4] z) => (float[2, 5] y, float[2, 5] t3, double[4] w)
+    <float two = {2.0}, float three = {3.0}>
+{
+    [t0] t0 = Tanh(x)
+    [m0] m0 = Mul(t0, two)
+    [t1] t1 = Tanh(m0)
+    [m1] m1 = Mul(t1, two)
+    [t2] t2 = Tanh(m1)
+    [m2] m2 = Mul(t2, three)
+    [t3] t3 = Tanh(m2)
+    [m3] m3 = Mul(t3, two)
+    [soft] y = Softmax(m3)
+    [wide] w = Softmax(z)
+}
+"""
+
+
+@pytest.fixture
+def chains(bench):
+    bench.start_onnx(CHAINS)
+    return bench
+
+
+def loaded(bench):
+    project = load_project(bench.folder)
+    return project, load_model(project), load_extensions(project)
+
+
+def test_a_fusion_replaces_each_equal_occurrence_and_nothing_else(chains):
+    made = chains.scaffold("t0..m0", fuse=True)
+    _, model, extensions = loaded(chains)
+    fused = apply_fusions(model, extensions)
+    assert [node.op_type for node in fused.nodes] == ["tanh_mul"] * 2 + ["Tanh", "Mul"] * 2 + ["Softmax"] * 2
+    assert len(list(model.graph)) == 10 and made["nodes"] == 2
+    for name, array in outputs(model, model.inputs).items():
+        np.testing.assert_array_equal(outputs(fused, model.inputs)[name], array)
+    assert open_port(chains.folder).counts() == {"total": 8, "max": 8, "mojo": 0, "fallback": 0}
+    assert chains.scaffold("t1..m1", fuse=True)["path"] == made["path"]
+
+
+@pytest.mark.parametrize(
+    ("op", "fuse", "cause"),
+    [
+        ("t3..m3", True, "also used outside"),
+        ("m1..t0", True, "does not lead to the last"),
+        ("t0", True, "2 to 200 connected nodes"),
+        ("*", False, "3 kinds of op"),
+        ("Tahn", False, "Did you mean 'Tanh'"),
+    ],
+)
+def test_scaffold_refuses_and_leaves_nothing(chains, op, fuse, cause):
+    with pytest.raises(PorttuiError, match=cause):
+        chains.scaffold(op, fuse=fuse)
+    assert not (chains.folder / "kernels").exists()
+
+
+def test_a_narrow_selector_limits_a_kernel_and_a_copied_folder_covers_its_op(chains, tmp_path_factory):
+    made = Path(chains.scaffold("t1")["path"])
+    _, model, (kernel,) = loaded(chains)
+    assert [node.name for node in model.nodes if kernel.covers(node)] == ["t1"]
+
+    chains.folder = tmp_path_factory.mktemp("other")
+    chains.start_onnx(CHAINS)
+    shutil.copytree(made.parent, chains.folder / "kernels" / "any name")
+    _, model, (copy,) = loaded(chains)
+    taken = [node.name for node in model.nodes if copy.covers(node) and not copy.declines(node, 20, "cpu")]
+    assert taken == ["t0", "t1", "t2", "t3"]
+
+
+def test_a_folder_that_is_in_the_way_is_left_alone(chains):
+    (mine := chains.folder / "kernels" / "tanh").mkdir(parents=True)
+    (mine / "kernel.mojo").write_text("mine")
+    assert Path(chains.scaffold("Tanh")["path"]).parent.name == "tanh_2"
+    assert (mine / "kernel.mojo").read_text() == "mine"
+
+
+def test_the_declared_types_decide_which_nodes_a_kernel_takes(chains):
+    file = Path(chains.scaffold("soft")["path"])
+    _, model, (kernel,) = loaded(chains)
+    wide = next(node for node in model.nodes if node.name == "wide")
+    assert kernel.declines(wide, 20, "cpu") == "`input` is declared float32, and here it is float64"
+    file.write_text(file.read_text().replace("dtype=DType.float32, rank=2, ", ""))
+    assert loaded(chains)[2][0].declines(wide, 20, "cpu") is None
+    chains.write_body("softmax", "        pass  # foreach[target=target]\n")
+    assert loaded(chains)[2][0].declines(wide, 20, "gpu:1") == "the kernel is CPU-only"
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "cause"),
+    [
+        ("kernel.toml", "op = ", "cannot be read"),
+        ("kernel.toml", 'format = 2\nop = "Tanh"', "format 2"),
+        ("kernel.toml", "op = 3", "`op` in kernel.toml cannot be 3"),
+        ("kernel.toml", 'op = "Tanh"\npattern = ["{}"]', "damaged"),
+        ("kernel.mojo", None, "it is missing"),
+        ("__init__.mojo", None, "__init__.mojo is missing"),
+    ],
+)
+def test_a_broken_folder_is_a_failed_check_and_no_error(chains, file, text, cause):
+    broken = Path(chains.scaffold("Tanh")["path"]).with_name(file)
+    broken.unlink() if text is None else broken.write_text(text)
+    port = open_port(chains.folder)
+    (found,) = port.statuses.values()
+    assert found.check == "fail" and cause in found.detail
+    assert port.counts()["max"] == 10
+
+
+def test_a_check_follows_the_content(chains):
+    file = Path(chains.scaffold("Tanh")["path"])
+
+    def check():
+        project, model, (kernel,) = loaded(chains)
+        return status(project, model, kernel).check
+
+    project, model, (kernel,) = loaded(chains)
+    assert check() == "untested"
+    Record(project, model, kernel).store(Verdict(True, stage="graph"))
+    assert check() == "pass"
+    helper = file.with_name("helper.mojo")
+    helper.write_text("# Any file of the package counts.")
+    assert check() == "stale"
+    helper.unlink()
+    assert check() == "pass"
+    chains.start_onnx(CHAINS.replace("{3.0}", "{4.0}"))
+    assert check() == "stale"
+
+
+def test_a_signature_is_read_whatever_its_layout():
+    source = '''
+# @extensibility.register("commented") struct No: def execute(): pass
+@register('one')
+struct One:
+    """def execute(wrong: Int)"""
+    @staticmethod
+    def execute[dtype: DType, //, mode: StaticString](y: OutputTensor[dtype=dtype, rank = 2, ...],  # (, ]
+        xs: InputVariadicTensors[dtype=.int8, rank=y.rank, ...], gain: Float32, ctx: DeviceContext):
+        comptime assert target == "cpu", "no"
+        foreach[target=target](f, y, ctx)
+'''
+    (found,) = declarations({"a.mojo": source})
+    assert (found.name, found.struct, found.line, list(found.parameters)) == (
+        "one",
+        "One",
+        7,
+        ["dtype", "mode"],
+    )
+    assert [(o.name, o.role, o.dtype, o.rank) for o in found.operands] == [
+        ("y", "output", None, 2),
+        ("xs", "variadic", "int8", None),
+        ("gain", "scalar", "float32", 0),
+        ("ctx", "context", None, None),
+    ]
+    assert devices({"a.mojo": source}) == {"cpu"}
+
+
+def test_any_names_become_distinct_identifiers():
+    names = ["self", "x", "X", "var", "1st", "", "../é\n", "target", "GridSample"]
+    assert identifiers(names) == ["x", "x_", "x__", "var_", "x1st", "x___", "x____", "target_", "grid_sample"]
+
+
+def test_an_op_with_no_kernel_has_its_built_in_lowering_tested(chains):
+    (verdict,) = porttui(chains.folder, "test", "Mul", "--json").json["kernels"]
+    assert (verdict["kind"], verdict["check"], verdict["cases"]) == ("builtin", "pass", 4)
+    rows = porttui(chains.folder, "report", "--json").json["ops"]
+    assert {row["op"]: row["check"] for row in rows} == {
+        "Mul": "pass",
+        "Tanh": "untested",
+        "Softmax": "untested",
+    }
+    assert "porttui scaffold Mul" in porttui(chains.folder, "build", "Mul", code=2).stderr
+    assert "sm_90" in porttui(chains.folder, "build", "--target", "sm_1", code=2).stderr
