@@ -47,7 +47,7 @@ class PortApp(App[None]):
     CSS_PATH = "app.tcss"
     TITLE = "porttui"
     COMMANDS: ClassVar[set[Any]] = App.COMMANDS | {_provider}
-    HORIZONTAL_BREAKPOINTS: ClassVar[list[tuple[int, str]] | None] = [(0, "narrow"), (NARROW, "wide")]
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (NARROW, "wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         *(
             Binding(a.key, f"do('{a.name}')", priority=a.key == "tab")
@@ -86,12 +86,16 @@ class PortApp(App[None]):
         yield footer
 
     def on_mount(self) -> None:
-        self.theme_changed_signal.subscribe(self, lambda _: (self._restyle(), self.redraw()))
+        self.theme_changed_signal.subscribe(self, self._theme_changed)
         self.show_rows()
         self.call_after_refresh(self._open)
 
     def on_unmount(self) -> None:
         self.jobs.cancel(wait=True)
+
+    def _theme_changed(self, theme: object) -> None:
+        self._restyle()
+        self.show_rows()
 
     def _restyle(self) -> None:
         self.view.is_dark = self.current_theme.dark

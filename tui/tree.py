@@ -53,7 +53,7 @@ class OpTree(ScrollView, can_focus=True):
 
     def reveal(self, is_on_path: Callable[[Row], bool], is_target: Callable[[Row], bool]) -> bool:
         """Open the rows that lead to the target, and put the cursor on it."""
-        rows, path = self._roots, []
+        rows, path = self._roots, list[Row]()
         while row := next((row for row in rows if is_target(row) or is_on_path(row)), None):
             if is_target(row):
                 self._flipped ^= {parent.key for parent in path if not self._is_open(parent)}

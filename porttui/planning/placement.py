@@ -125,7 +125,7 @@ class Placer:
             candidates.append(Placement("mojo", "a kernel from porttui's library"))
         if "max" in kinds:
             candidates.append(Placement("max", ""))
-        obstacles = []
+        obstacles: list[str] = []
         for candidate in candidates:
             placement = self._tried(node, candidate) if isinstance(candidate, Placement) else candidate
             if isinstance(placement, Placement):
@@ -157,7 +157,9 @@ class Placer:
         elif node.domain != FUSED_DOMAIN and (reason := lacks(node, self._opset, placement.runs_on)):
             return reason
         try:
-            results = placement.lower(node, [v and stand_in(v) for v in operands(node)], self._opset)
+            results = placement.lower(
+                node, [None if v is None else stand_in(v) for v in operands(node)], self._opset
+            )
             if any(value.name and static_shape(value) is None for value in node.outputs):
                 raise px.NeedsData
         except px.Declined as declined:

@@ -94,7 +94,7 @@ class Port:
         """In running order: each is a MAX segment, or nodes that run one by one."""
 
         def producers(node: ir.Node) -> list[ir.Node]:
-            return [producer for value in used_values(node) if (producer := value.producer()) in self.plan]  # type: ignore[misc]
+            return [producer for value in used_values(node) if (producer := value.producer()) in self.plan]
 
         return partition(self.model.nodes, producers, self.is_static)
 

@@ -109,9 +109,9 @@ def _node(port: Port, node: ir.Node, check: Check) -> Json:
     inputs = [
         {
             **_tensor(value),
-            "from": port.index.get(value.producer()),
+            "from": None if (source := value.producer()) is None else port.index.get(source),
             "constant": value.const_value is not None,
-        }  # type: ignore[arg-type]
+        }
         for value in operands(node)
         if value is not None
     ]

@@ -33,7 +33,7 @@ def to_buffer(value: Any, device: str = "cpu") -> Buffer:
     """From an array, a torch tensor or anything else with DLPack. Copies only to pack or to change device."""
     if isinstance(value, np.ndarray | np.generic):
         # DLPack refuses read-only arrays, and numpy cannot pass bfloat16 through it.
-        array = np.require(value, requirements="CAW")
+        array = np.require(np.asarray(value), requirements=["C", "A", "W"])
         if array.size == 0:
             return Buffer(max_dtype(array.dtype), array.shape, device_named(device))
         # MAX's own conversion of bool fails on a scalar.

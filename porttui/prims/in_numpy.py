@@ -63,7 +63,7 @@ def _layer_norm(t: Tensor, x: Array, scale: Array, bias: Array) -> Any:
     return (x - x.mean(-1, keepdims=True)) / spread * scale + bias
 
 
-def _taps(t: Tensor, x: Array, kernel: Sequence[int], fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
+def _taps(t: Tensor, x: Array, kernel: Sequence[int], fill: Any) -> Iterator[tuple[Any, Array]]:
     """For each place in the window, the input element that every output sees there."""
     x = np.pad(x, [(0, 0), *t.params["pads"], (0, 0)], constant_values=fill)
     for tap in itertools.product(*map(range, kernel)):

@@ -54,7 +54,7 @@ def sliced(x: Tensor, axis: int, start: int | None, stop: int | None, step: int 
 
 def indexed(x: Tensor, index: tuple[Any, ...]) -> Tensor:
     """numpy's basic indexing: integers, slices, None and an ellipsis."""
-    items = list(index) if any(item is ... for item in index) else [*index, ...]
+    items: list[Any] = list(index) if any(item is ... for item in index) else [*index, ...]
     at = next(i for i, item in enumerate(items) if item is ...)
     items[at : at + 1] = [slice(None)] * (x.rank - sum(item is not None for item in items) + 1)
     ranges: list[range] = []
@@ -63,9 +63,9 @@ def indexed(x: Tensor, index: tuple[Any, ...]) -> Tensor:
         if item is None:
             shape.append(1)
             continue
-        picked = range(x.shape[len(ranges)])[item]
-        ranges.append(picked if isinstance(picked, range) else range(picked, picked + 1))
-        shape += [len(picked)] if isinstance(picked, range) else []
+        found = range(x.shape[len(ranges)])[item]
+        ranges.append(found if isinstance(found, range) else range(found, found + 1))
+        shape += [len(found)] if isinstance(found, range) else []
     for axis, picked in enumerate(ranges):
         if len(picked) <= 1:
             ranges[axis] = range(picked.start, picked.start + 1) if picked else range(0)

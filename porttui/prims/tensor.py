@@ -63,7 +63,7 @@ class Tensor:
         self.params = params
         self.labels = _labels.get()
         # Whether numpy can compute it from weights alone.
-        self.is_constant = op == "constant" or (
+        self.is_constant: bool = op == "constant" or (
             op not in ("input", "custom", "max_ops") and all(x.is_constant for x in inputs)
         )
         # A constant's loader, or an input's buffer if it is known while tracing.
@@ -185,7 +185,7 @@ def constant(value: Any, dtype: DTypeLike | None = None) -> Tensor:
 
 
 def in_order(outputs: Iterable[Tensor], descend: Callable[[Tensor], bool] | None = None) -> list[Tensor]:
-    """`outputs` and all that they are made from, inputs first. Stops below a tensor that `descend` rejects."""
+    """`outputs` and all that they are made from, inputs first. Stops where `descend` says no."""
     order: list[Tensor] = []
     seen: set[Tensor] = set()
     stack = [(tensor, False) for tensor in reversed(list(outputs))]

@@ -52,8 +52,9 @@ class Segment(Step):
         wanted: Callable[[ir.Value], bool] | None = None,
         folded: dict[ir.Value, px.Tensor] | None = None,
     ) -> None:
-        """`wanted` picks the outputs; by default, all. `folded` shares nodes' constant results between segments."""
+        """`wanted` picks the outputs, by default all. `folded` shares constant results between segments."""
         self.nodes, self.mode, self._port = nodes, mode, port
+        self._is_blaming = False
         folded = {} if folded is None else folded
         traced: dict[ir.Value, px.Tensor] = {}
         self.inputs = []
@@ -65,7 +66,7 @@ class Segment(Step):
             try:
                 with px.labelled(port.index[node]):
                     results = port.plan[node].lower(
-                        node, [v and traced[v] for v in operands(node)], port.model.opset
+                        node, [None if v is None else traced[v] for v in operands(node)], port.model.opset
                     )
             except px.Declined as reason:
                 raise NodeDeclined(node, str(reason)) from None
@@ -81,7 +82,7 @@ class Segment(Step):
         self.executable = build(inputs, outputs, port.project.device, mode, builtin)
 
     def blame_crashes(self) -> None:
-        """Have the user's kernel named if it takes the process down. It costs time, so timed runs go without."""
+        """Have the user's kernel named if it takes the process down. Timed runs go without this."""
         plan, nodes = self._port.plan, self._port.model.nodes
 
         def announce(call: Call | None) -> None:
@@ -90,7 +91,6 @@ class Segment(Step):
                 _blame(self._port, suspects)
             self._is_blaming = bool(suspects)
 
-        self._is_blaming = False
         self.executable.before_call = announce
 
     def __call__(self, *values: Any) -> Sequence[Any]:
@@ -110,7 +110,7 @@ def _blame(port: Port, nodes: list[ir.Node]) -> None:
 
 
 class DynamicNode(Step):
-    """A node on MAX whose shapes depend on the data. It is traced on every run, so no answer is ever reused."""
+    """A node on MAX whose shapes depend on the data. It is traced on every run, so nothing is reused."""
 
     on_max = True
 
@@ -125,7 +125,7 @@ class DynamicNode(Step):
         buffers = [to_buffer(value, port.project.device) for value in values]
         try:
             given = {v: px.placeholder(*type_of(b), b) for v, b in zip(self.inputs, buffers, strict=True)}
-            inputs = [v and (given[v] if v in given else weight(v)) for v in operands(node)]
+            inputs = [None if v is None else given[v] if v in given else weight(v) for v in operands(node)]
             with evaluating(self._evaluator), px.labelled(port.index[node]):
                 results = port.plan[node].lower(node, inputs, port.model.opset)
                 return [t.data for t in self._evaluator.compute([t for t in results if t is not None])]
@@ -160,12 +160,12 @@ class FallbackNode(Step):
 
 
 def as_torch(value: Any) -> Any:
-    import torch
+    import torch.utils.dlpack
 
     from porttui.reference.tensors import to_torch
 
     if isinstance(value, Buffer):
-        return torch.from_dlpack(value) if value.num_elements else to_torch(to_array(value))
+        return torch.utils.dlpack.from_dlpack(value) if value.num_elements else to_torch(to_array(value))
     return value if isinstance(value, torch.Tensor | list) else to_torch(value)
 
 

@@ -72,6 +72,7 @@ def _times(kernel: Json, width: int) -> Iterator[RenderableType]:
         yield heading("Time") + text(f"  on {kernel['timed_on']}", "faint")
         room, longest = min(max(width - 30, 6), 30), max(times.values())
         rows = (
-            [_TIMES[n][0], milliseconds(ms), bar(ms / longest, room, _TIMES[n][1])] for n, ms in times.items()
+            [text(_TIMES[n][0]), text(milliseconds(ms)), bar(ms / longest, room, _TIMES[n][1])]
+            for n, ms in times.items()
         )
         yield grid(rows, right=[1])
