@@ -1,15 +1,13 @@
 """The register tile that every product here is made of."""
 
-from std.sys import get_defined_int, simd_width_of
+from std.sys import simd_width_of
 from std.sys.intrinsics import prefetch
 
 # The right-hand matrix is stored in panels [depth, PANEL], whatever the machine.
 comptime PANEL = 16
 comptime ROWS = 6
 # Six rows of one panel fill AVX2's or NEON's registers; AVX-512 holds four panels.
-comptime PANELS_AT_ONCE = get_defined_int[
-    "PORTTUI_PANELS", 4 if simd_width_of[DType.float32]() >= 16 else 1
-]()
+comptime PANELS_AT_ONCE = 4 if simd_width_of[DType.float32]() >= 16 else 1
 
 comptime Data[dtype: DType] = Pointer[Scalar[dtype], MutUntrackedOrigin]
 comptime Lanes[dtype: DType] = SIMD[dtype, PANEL]

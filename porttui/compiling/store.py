@@ -41,7 +41,7 @@ def _entry(key: str) -> Path:
     return cache_folder() / "graphs" / f"{key}.json"
 
 
-def _bundle(key: str) -> Path | None:
+def bundle_of(key: str) -> Path | None:
     """The file that holds this graph, if it is whole: MAX may crash on a damaged one."""
     name = str(read_json(_entry(key)).get("bundle"))
     path = cache_folder() / "bundles" / f"{name}.mef"
@@ -54,7 +54,7 @@ def _is_whole(path: Path, modified: int) -> bool:
 
 
 def is_compiled(key: str) -> bool:
-    return _bundle(key) is not None
+    return bundle_of(key) is not None
 
 
 def failure_of(key: str) -> str | None:
@@ -78,7 +78,7 @@ def session(device: str) -> InferenceSession:
 
 
 def load(key: str, device: str) -> Any:
-    path = _bundle(key)
+    path = bundle_of(key)
     if path is None:
         raise PorttuiError("A compiled graph left the cache while it was needed.", "Try again.")
     if path not in _loaded:

@@ -124,7 +124,7 @@ def _window(t, rank):
     )
 
 
-def _epilogue(t, y, axis):
+def epilogue(t, y, axis):
     def channels():
         return px.reshape(t.weight(y.shape[axis]), [-1] + [1] * (y.rank - 1 - axis % y.rank))
 
@@ -144,7 +144,7 @@ def windows(t, count=60):
         depth, filters = (1, 1) if groups == 21 else (t.pick(1, 19), t.pick(1, 70))
         x = t.random(t.pick(1, 2), depth * groups, *t.pick(5, 13, rank))
         weights = (t.weight if i % 4 else t.random)(filters * groups, depth, *kernel)
-        t.results[f"conv {i}"] = _epilogue(t, px.conv(x, weights, strides, pads, dilations, groups), 1)
+        t.results[f"conv {i}"] = epilogue(t, px.conv(x, weights, strides, pads, dilations, groups), 1)
         t.results[f"pool {i}"] = px.pool(["max", "sum"][i % 2], x, kernel, strides, pads, dilations)
 
 
@@ -152,7 +152,7 @@ def products(t, count=30):
     for i in range(count):
         m, k, n = t.pick(1, 150, 3)
         left, right = [((), ()), ((2, 3), ()), ((2, 1), (3,)), ((), (2,))][i % 4]
-        t.results[f"matmul {i}"] = _epilogue(
+        t.results[f"matmul {i}"] = epilogue(
             t, t.random(*left, m, k) @ (t.weight if i % 3 else t.random)(*right, k, n), -1
         )
     for i in range(count // 3):
@@ -170,8 +170,4 @@ def products(t, count=30):
     t.results["guarded row"] = px.where(px.apply("is_nan", weights), 0, weights) @ v
 
 
-def everything(seed=0):
-    trace = Trace(seed)
-    for family in (elementwise, movement, reductions, windows, products):
-        family(trace)
-    return trace
+FAMILIES = (elementwise, movement, reductions, windows, products)

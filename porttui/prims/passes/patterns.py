@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..elementwise import apply
-from ..movement import full, reshape
+from ..movement import full, reshape, transpose
 from ..reductions import layer_norm
 from ..tensor import Tensor
 from .rewriting import credited, function_of, is_number, number_in, rebuilt, rewrite
@@ -68,9 +68,9 @@ def _leaky(t: Tensor, uses: Uses) -> Tensor | None:
     if function_of(t) != "where" or t.dtype.kind != "f":
         return None
     test, scaled, x = t.inputs
-    if function_of(test) == "greater" and test.inputs[1] is x and number_in(test.inputs[0]) == 0:
-        if function_of(scaled) == "mul" and x in scaled.inputs:
-            return apply("leaky_relu", x, scaled.inputs[scaled.inputs[0] is x])
+    is_negative = function_of(test) == "greater" and test.inputs[1] is x and number_in(test.inputs[0]) == 0
+    if is_negative and function_of(scaled) == "mul" and x in scaled.inputs:
+        return apply("leaky_relu", x, scaled.inputs[scaled.inputs[0] is x])
     return None
 
 
@@ -117,10 +117,12 @@ def _norm_affine(t: Tensor, uses: Uses) -> Tensor | None:
 
 def _padded(t: Tensor, uses: Uses) -> Tensor | None:
     """Zeros padded on before a convolution become its own padding."""
-    if t.op != "conv" or (pad := t.inputs[0]).op != "pad" or number_in(pad.inputs[1]) != 0:
+    x = t.inputs[0]
+    pad, order = (x.inputs[0], x.params["order"]) if x.op == "transpose" else (x, range(x.rank))
+    if t.op != "conv" or pad.op != "pad" or number_in(pad.inputs[1]) != 0:
         return None
-    batch, *extra, channels = pad.params["pads"]
+    batch, *extra, channels = (pad.params["pads"][axis] for axis in order)
     if any((*batch, *channels)):
         return None
     pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(t.params["pads"], extra, strict=True))
-    return credited(rebuilt(t, [pad.inputs[0], t.inputs[1]], pads=pads), pad)
+    return credited(rebuilt(t, [transpose(pad.inputs[0], order), t.inputs[1]], pads=pads), pad)

@@ -1,0 +1,122 @@
+"""Every primitive gives on MAX what it means in numpy, after all the passes."""
+
+import dataclasses
+import shutil
+
+import numpy as np
+import pytest
+from prims import prim_cases
+
+from porttui import prims as px
+from porttui.compiling import Executable, build, prepare
+from porttui.compiling.buffers import to_array, to_buffer
+from porttui.prims.executable import KernelError
+from porttui.prims.generic import op_by_op
+from porttui.prims.in_numpy import evaluate
+from porttui.prims.passes import simplify
+from porttui.toolchain import KERNEL_LIBRARY
+
+
+def winograd(t):
+    for i in range(8):
+        x = t.random(t.pick(1, 2), 8 * t.pick(4, 6), *t.pick(15, 40, 2))
+        pads = [tuple(t.pick(0, 2, 2)) for _ in range(2)]
+        y = px.conv(x, t.weight(t.pick(32, 70), x.shape[1], 3, 3), (1, 1), pads, (1, 1))
+        t.results[f"conv {i}"] = prim_cases.epilogue(t, y, 1)
+
+
+def traced(*families):
+    trace = prim_cases.Trace()
+    for family in families:
+        family(trace)
+    return trace
+
+
+def quick(trace):
+    outputs = simplify(list(trace.results.values()), winograd=True)
+    return Executable(op_by_op(list(trace.given), outputs), "cpu")
+
+
+def kernels_of(executable):
+    return {
+        dict(step.params)["kernel"].name
+        for p in executable.schedule.programs()
+        for step in p.steps
+        if step.op == "custom"
+    }
+
+
+def check(trace, executable):
+    results = executable(*map(to_buffer, trace.given.values()))
+    expected = evaluate(list(trace.results.values()), trace.given)
+    for name, result, wanted in zip(trace.results, results, expected, strict=True):
+        got = to_array(result)
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
+        if wanted.dtype.kind != "f":
+            np.testing.assert_array_equal(got, wanted, name)
+            continue
+        # A sum of products rounds in proportion to its terms, not to its result.
+        is_sum = name.startswith(("conv", "matmul", "pool", "attention"))
+        floor = (
+            2e-5 * np.abs(wanted).max(initial=5) if is_sum else 1e-12 if wanted.dtype == np.float64 else 1e-6
+        )
+        np.testing.assert_allclose(
+            got, wanted, 1e-10 if wanted.dtype == np.float64 else 2e-5, floor, err_msg=name
+        )
+
+
+def test_quick_build():
+    trace = traced(*prim_cases.FAMILIES, winograd)
+    executable = quick(trace)
+    assert {f"porttui_{k}" for k in ("conv", "depthwise", "winograd", "attention")} <= kernels_of(executable)
+    prepare([executable])
+    check(trace, executable)
+
+
+def test_optimised_build():
+    trace = traced(
+        prim_cases.movement, lambda t: prim_cases.windows(t, 2), lambda t: prim_cases.products(t, 3)
+    )
+    x = trace.input(np.array(prim_cases.SPECIAL, np.float32))
+    trace.results["fused NaN"] = px.minimum(px.apply("tanh", px.apply("relu", x)), 0.5)
+    executable = build(list(trace.given), list(trace.results.values()), mode="optimised")
+    assert len(executable.schedule.calls) == 1
+    prepare([executable])
+    check(trace, executable)
+
+
+def test_dense_kernels_with_the_other_vector_width(tmp_path):
+    """AVX-512 hosts multiply four panels at once and others one: build the form that this host would not."""
+    package = shutil.copytree(KERNEL_LIBRARY / "dense", tmp_path / "dense")
+    source = (package / "tile.mojo").read_text()
+    assert source.count(">= 16 else 1") == 1
+    (package / "tile.mojo").write_text(source.replace(">= 16 else 1", "< 16 else 1"))
+
+    def swapped(step):
+        params = dict(step.params)
+        if step.op == "custom" and params["kernel"].package.name == "dense":
+            params["kernel"] = params["kernel"]._replace(package=package)
+        return step._replace(params=tuple(params.items()))
+
+    trace = traced(prim_cases.products, winograd)
+    executable = quick(trace)
+    executable.schedule.calls[:] = [
+        call._replace(
+            program=dataclasses.replace(call.program, steps=tuple(map(swapped, call.program.steps)))
+        )
+        for call in executable.schedule.calls
+    ]
+    assert any(package in program.sources() for program in executable.schedule.programs())
+    prepare([executable])
+    check(trace, executable)
+
+
+def test_an_index_out_of_range_is_an_error():
+    x, indices = px.placeholder(np.float32, (3, 2)), px.placeholder(np.int64, (1,))
+    executables = [
+        build([x, indices], [y]) for y in (px.gather(x, indices, 0), px.scatter(x, indices, x[:1]))
+    ]
+    prepare(executables)
+    for executable in executables:
+        with pytest.raises(KernelError, match="out of bounds"):
+            executable(to_buffer(np.zeros((3, 2), np.float32)), to_buffer(np.array([3])))

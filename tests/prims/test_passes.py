@@ -1,0 +1,113 @@
+"""Each pass keeps a trace's meaning, and does what it is for."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+from prims.prim_cases import Trace
+
+from porttui import prims as px
+from porttui.prims.in_numpy import evaluate
+from porttui.prims.passes import simplify
+from porttui.prims.passes.decompose import decompose
+from porttui.prims.passes.layout import sink_transposes
+from porttui.prims.passes.patterns import recognise_patterns
+from porttui.prims.passes.rewriting import merge_duplicates, run_time_order
+
+
+def work(outputs):
+    steps = (t for t in run_time_order(outputs) if t.inputs and not t.is_constant)
+    names = (t.params["kernel"].name if t.op == "custom" else t.params.get("function", t.op) for t in steps)
+    return Counter(name for name in names if name not in ("reshape", "result"))
+
+
+def assert_same(trace, before, after):
+    for wanted, got in zip(evaluate(before, trace.given), evaluate(after, trace.given), strict=True):
+        assert got.shape == wanted.shape
+        np.testing.assert_allclose(got, wanted, 1e-4, 1e-5)
+
+
+def regrouped(t, x):
+    """A random reshape."""
+    factors = [p for size in x.shape for p in {4: (2, 2), 6: (2, 3)}.get(size, (size,))]
+    cuts = sorted(t.pick(0, len(factors), t.pick(1, 3)))
+    return px.reshape(x, [math.prod(part) for part in np.split(factors, cuts)])
+
+
+@pytest.mark.parametrize("rewrite", [sink_transposes, merge_duplicates, recognise_patterns, decompose])
+def test_random_traces_keep_their_meaning(rewrite):
+    for seed in range(150):
+        t = Trace(seed)
+        steps = [
+            lambda x, t=t: px.transpose(x, t.rng.permutation(x.rank)),
+            lambda x, t=t: px.move_axis(x, -1, 1),
+            lambda x, t=t: regrouped(t, x),
+            lambda x, t=t: x + t.random(*x.shape[t.pick(0, x.rank) :]),
+            lambda x, t=t: x * t.weight(x.shape[-1]) - x,
+            lambda x, t=t: px.concat([x, t.weight(*x.shape)], t.pick(0, x.rank - 1)),
+            lambda x, t=t: px.sliced(x, t.pick(0, x.rank - 1), None, None, [2, -1][t.pick(0, 1)]),
+            lambda x, t=t: px.pad(x, [(t.pick(0, 1), 0) for _ in x.shape]),
+            lambda x, t=t: px.reduce(["sum", "max"][t.pick(0, 1)], x, t.pick(0, x.rank - 1, 2)),
+            lambda x, t=t: px.cast(px.reduce("argmin", x, [t.pick(0, x.rank - 1)]), np.float32) + x,
+            lambda x, t=t: px.broadcast(x, [2 if n == 1 else n for n in x.shape]),
+        ]
+        values = [t.random(*t.pick(1, 6, 4))]
+        for index in t.pick(0, len(steps) - 1, 8):
+            values.append(steps[index](values[-1]))
+        outputs = [values[-1], values[t.pick(0, 7)]]
+        assert_same(t, outputs, rewrite(outputs))
+
+
+def conv(t, x, filters=8, kernel=3, groups=1):
+    weights = t.weight(filters, x.shape[1] // groups, kernel, kernel)
+    return px.conv(x, weights, (1, 1), [(kernel // 2,) * 2] * 2, (1, 1), groups) + t.weight(filters, 1, 1)
+
+
+def test_a_residual_block_is_one_call_per_convolution():
+    t = Trace()
+    x = px.apply("relu", conv(t, t.random(1, 3, 8, 8)) * t.weight(8, 1, 1) + t.weight(8, 1, 1))
+    y = px.clip(conv(t, px.pad(x, [(0, 0)] * 4), groups=8), 0, 6)
+    y = px.apply("relu", conv(t, px.concat([y, x], 1), kernel=1) + x)
+    assert work(simplify([y])) == {"transpose": 2, "concat": 1, "porttui_conv": 2, "porttui_depthwise": 1}
+
+
+def test_a_result_that_is_used_twice_is_not_fused_away():
+    t = Trace()
+    x = t.random(4, 5) @ t.weight(5, 6)
+    assert work(simplify([px.apply("relu", x), x])) == {"porttui_conv": 1, "relu": 1}
+
+
+def test_old_exports_norm_and_gelu_are_recognised():
+    t = Trace()
+    x = t.random(3, 7)
+    centred = x - px.mean(x, [-1])
+    y = centred / px.apply("sqrt", px.mean(centred * centred, [-1]) + 1e-5) * t.weight(7) + t.weight(7)
+    outputs = [y * (px.apply("erf", y / math.sqrt(2)) + 1) * 0.5]
+    assert work(recognise_patterns(outputs)) == {"layer_norm": 1, "gelu": 1}
+    assert_same(t, outputs, recognise_patterns(outputs))
+    almost = [y * (px.apply("erf", y / 1.4) + 1) * 0.5]
+    assert "gelu" not in work(recognise_patterns(almost))
+
+
+def test_padding_joins_the_convolution():
+    t = Trace()
+    outputs = [conv(t, px.pad(t.random(1, 3, 6, 6), [(0, 0), (0, 0), (0, 1), (2, 1)]))]
+    rewritten = recognise_patterns(sink_transposes(outputs))
+    assert "pad" not in work(rewritten)
+    assert_same(t, outputs, rewritten)
+
+
+def test_attention_reads_its_heads_in_place():
+    t = Trace()
+    x = t.random(2, 5, 12)
+    q, k, v = (px.transpose(px.reshape(x @ t.weight(12, 12), (2, 5, 3, 4)), (0, 2, 1, 3)) for _ in range(3))
+    mixed = px.softmax((q * 0.7) @ (px.move_axis(k, -1, -2) * 0.7), -1) @ v
+    y = px.reshape(px.transpose(mixed, (0, 2, 1, 3)), x.shape) @ t.weight(12, 12) + x
+    assert work(simplify([y])).keys() == {"porttui_conv", "porttui_attention"}
+
+
+def test_a_gpu_keeps_maxs_own_products():
+    t = Trace()
+    y = conv(t, t.random(1, 3, 8, 8)) @ t.weight(8, 2)
+    assert {"conv", "matmul"} <= work(simplify([y], on_gpu=True)).keys()
