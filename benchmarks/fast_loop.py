@@ -98,9 +98,7 @@ def main() -> None:
         print(f"one-op MAX compile: {baseline:.1f} s (median of {options.edits})")
         for name, style in (("softsplat", "plain loops"), ("correlate", "foreach, vectorised")):
             median = statistics.median(times[name])
-            print(
-                f"save to first verdict, {name} ({style}): {median:.1f} s = {median / baseline:.2f} (goal {GOAL})"
-            )
+            print(f"first verdict, {name} ({style}): {median:.1f} s = {median / baseline:.2f} (goal {GOAL})")
         if options.recompiles:
             for job in ("test", "run"):
                 graphs_compiled(folder, job)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from porttui.errors import PorttuiError
 from porttui.extensions import Extension, apply_fusions, load_extensions
-from porttui.extensions.fusion import FUSED_DOMAIN
+from porttui.extensions.fusion import FUSED_DOMAIN, Step
 from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import covered
 from porttui.graph.model import Model
@@ -37,7 +37,7 @@ def run(folder: Path, op: str, compose: bool = False, fuse: bool = False) -> dic
 
 def scaffold(project: Project, op: str, compose: bool = False, fuse: bool = False) -> dict[str, Any]:
     extensions, plain = load_extensions(project), load_model(project)
-    model, kind, steps = apply_fusions(plain, extensions), "max" if compose else "mojo", []
+    model, kind, steps = apply_fusions(plain, extensions), "max" if compose else "mojo", list[Step]()
     if fuse:
         steps, members = pattern_for(plain, op)
         existing = next((e for e in extensions if e.manifest.steps == steps), None)

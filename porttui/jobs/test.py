@@ -4,14 +4,19 @@ from pathlib import Path
 from typing import Any
 
 from porttui import progress
-from porttui.workbench.choosing import choose, summary
-from porttui.workbench.testing import test_extensions
+from porttui.workbench.libraries import start_early
 
 
 def run(folder: Path, op: str | None = None, sanitize: bool = False) -> dict[str, Any]:
+    if not sanitize:
+        start_early(folder, op)
+    # Imports are late so that they overlap that build, and do not hold up the first verdict.
+    from porttui.workbench.choosing import choose, summary
+    from porttui.workbench.testing import test_extensions
+
     choice = choose(folder, op)
     kernels = test_extensions(choice.project, choice.model, choice.extensions, sanitize)
-    # The planner is imported late, as the first verdict does not need it.
+
     from porttui.planning.port import open_port
     from porttui.planning.report import refresh
 

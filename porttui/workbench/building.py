@@ -17,12 +17,13 @@ from porttui.workbench.trial import Trial
 def compile_failure(diagnostics: list[Diagnostic]) -> Verdict:
     first = diagnostics[0]
     place = f"{Path(first['file']).name}:{first['line']}"
-    detail = f"it does not compile: {place}: {first['message'].partition(chr(10))[0][:200]}"
+    cause = first["message"].partition("\n")[0][:200]
+    detail = f"it does not compile: {place}: {cause}"
     return Verdict(False, "compile", detail, f"Mend {place} and test again.", diagnostics=diagnostics)
 
 
 def unusable(trial: Trial) -> Verdict | None:
-    """The verdict on one that can take none of its nodes. If its source is broken, the compiler says where."""
+    """The verdict if it can take none of its nodes. Where its source is broken, the compiler says so."""
     extension = trial.extension
     if extension.problem:
         return Verdict(False, "folder", extension.problem, f"Mend or delete {extension.folder}.")
@@ -69,8 +70,9 @@ def build_shims(
     instances = {trial: trial.instances(vary) for trial in trials}
     if not trials:
         return {}
+    everything = [instance for found in instances.values() for instance in found]
     try:
-        library = build_shim([instance for found in instances.values() for instance in found], sanitize)
+        library = build_shim(trials[0].project.folder, everything, sanitize)
     except BuildFailed as failure:
         if len(trials) > 1:
             return {trial: build_shims([trial], sanitize)[trial] for trial in trials}

@@ -42,7 +42,7 @@ def test_builtin(port: Port, nodes: Sequence[ir.Node]) -> list[dict[str, Any]]:
         progress.notice(f"{plural(len(nodes) - len(on_max), 'node')} on the fallback cannot be tested.")
     _compile(port, on_max)
     register(port.project)
-    pending, found = set(on_max), {}
+    pending, found = set(on_max), dict[ir.Node, Comparison]()
     with torch.no_grad():
         for node, inputs, outputs in activations(port.model, port.model.inputs, port.project.device):
             if node in pending:

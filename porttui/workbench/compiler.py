@@ -3,8 +3,9 @@
 import json
 import re
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from porttui.errors import MISSING_TOOL, PorttuiError
 from porttui.toolchain import mojo_executable
@@ -12,6 +13,13 @@ from porttui.toolchain import mojo_executable
 MAX_SECONDS = 300
 MAX_DIAGNOSTICS = 20
 Diagnostic = dict[str, Any]
+
+
+class Package(NamedTuple):
+    """A kernel's sources as they were loaded, so that a save during the build cannot change what is built."""
+
+    folder: Path
+    sources: dict[str, str]
 
 
 class BuildFailed(Exception):
@@ -24,17 +32,38 @@ def diagnostic(file: Path, line: int, column: int, message: str) -> Diagnostic:
     return {"file": str(file), "line": line, "column": column, "message": message[:600]}
 
 
+def package_name(position: int) -> str:
+    """The folder's own name need not be an identifier, and might hide one of Mojo's packages."""
+    return f"user_kernel_{position}"
+
+
 def mojo_build(
-    main: Path, output: Path, flags: list[str], originals: dict[Path, Path], signature: tuple[Path, int]
+    source: str, packages: Sequence[Package], scratch: Path, output: Path, flags: list[str]
 ) -> None:
-    """`originals` maps each copied package to the user's. An error outside them is shown at `signature`."""
-    command = [mojo_executable(), "build", str(main), "-o", str(output), "-I", str(main.parent), *flags]
+    """Raises BuildFailed. An error that is in none of the packages is at line 0 of the first one's folder."""
+    originals = {scratch / package_name(i): package.folder for i, package in enumerate(packages)}
+    for copy, package in zip(originals, packages, strict=True):
+        for name, text in package.sources.items():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            (copy / name).write_text(text, encoding="utf-8")
+    (scratch / "shim.mojo").write_text(source, encoding="utf-8")
+    nowhere = (packages[0].folder, 0)
+    command = [
+        mojo_executable(),
+        "build",
+        str(scratch / "shim.mojo"),
+        "-o",
+        str(output),
+        "-I",
+        str(scratch),
+        *flags,
+    ]
     command += ["--diagnostic-format", "json", "--disable-warnings"]
     try:
         done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=MAX_SECONDS)
     except subprocess.TimeoutExpired:
         message = f"the compiler did not finish in {MAX_SECONDS} s; look for a long `comptime` loop"
-        raise BuildFailed([diagnostic(*signature, 1, message)]) from None
+        raise BuildFailed([diagnostic(*nowhere, 1, message)]) from None
     if done.returncode == 0:
         return
     printed = (done.stderr + done.stdout).decode(errors="replace")
@@ -42,10 +71,10 @@ def mojo_build(
         raise PorttuiError("`mojo build` needs a C compiler to link.", "Install gcc or clang.", MISSING_TOOL)
     errors = _errors(printed)
     placed = [error for error in errors if any(path for path, *_ in error)] or errors
-    found = [_on_users_line(error, originals, signature) for error in placed]
+    found = [_on_users_line(error, originals, nowhere) for error in placed]
     unique = list({tuple(item.values()): item for item in found}.values())
     last_words = printed.strip()[-600:] or f"the compiler ended with status {done.returncode}"
-    raise BuildFailed(unique[:MAX_DIAGNOSTICS] or [diagnostic(*signature, 1, last_words)])
+    raise BuildFailed(unique[:MAX_DIAGNOSTICS] or [diagnostic(*nowhere, 1, last_words)])
 
 
 def _errors(printed: str) -> list[list[tuple[str, int, int, str]]]:
@@ -72,7 +101,7 @@ def _errors(printed: str) -> list[list[tuple[str, int, int, str]]]:
 
 
 def _on_users_line(
-    error: list[tuple[str, int, int, str]], originals: dict[Path, Path], signature: tuple[Path, int]
+    error: list[tuple[str, int, int, str]], originals: dict[Path, Path], nowhere: tuple[Path, int]
 ) -> Diagnostic:
     own = [
         (original / Path(file).relative_to(copy), line, column)
@@ -84,7 +113,7 @@ def _on_users_line(
     if "instantiation failed" in message:  # A trail of calls, which ends at the cause.
         own.reverse()
         message = next((m for *_, m in reversed(error) if "instantiation failed" not in m), message)
-    return diagnostic(*(own[0] if own else (*signature, 1)), message)
+    return diagnostic(*(own[0] if own else (*nowhere, 1)), message)
 
 
 def check_architecture(name: str) -> str:

@@ -22,7 +22,7 @@ from porttui.workbench.compiler import Diagnostic, diagnostic
 from porttui.workbench.guarded import Array
 from porttui.workbench.judging import Finding, judge
 from porttui.workbench.sandbox import Died, Sandbox
-from porttui.workbench.shim import Instance, original_path
+from porttui.workbench.shim import Instance
 from porttui.workbench.trial import Trial
 
 # What it means when a rerun that changes one thing gives another result. A race would explain the others.
@@ -160,7 +160,9 @@ def sanitizer_environment() -> dict[str, str]:
 
 def _sanitizer_lines(finding: Finding, kernel: MojoKernel) -> list[Diagnostic]:
     """The innermost of the user's lines in the report."""
-    for file, line, column in re.findall(r"(\S+\.mojo):(\d+)(?::(\d+))?", finding.printed):
-        if path := original_path(file, kernel):
-            return [diagnostic(path, int(line), int(column or 1), f"this line {finding.text}")]
-    return []
+    found = re.search(r"user_kernel_\d+/(\S+\.mojo):(\d+)(?::(\d+))?", finding.printed)
+    if found is None:
+        return []
+    return [
+        diagnostic(kernel.folder / found[1], int(found[2]), int(found[3] or 1), f"this line {finding.text}")
+    ]

@@ -99,7 +99,7 @@ class Sampler:
 
     def _time(self) -> float:
         fallback, tensors = fallback_for(self.node, self.model, self.device), self._tensors(self.real)
-        wait = (lambda: None) if self.device == "cpu" else torch.cuda.synchronize
+        wait: Callable[[], None] = (lambda: None) if self.device == "cpu" else torch.cuda.synchronize
         return median_milliseconds(lambda: (fallback(*tensors), wait()))
 
     def other_sizes(self) -> Iterator[Made]:
@@ -154,12 +154,12 @@ class Sampler:
             yield shapes
 
     def other_attributes(self) -> Iterator[Made]:
-        if changes := other_floats(self.node, self.model.opset):
-            if found := self._attempt(self._shapes(), 0.0, 1.0, varied(self.node, changes)):
-                label = ", ".join(f"{name} = {value}" for name, value in changes.items())
-                made = self._case("attributes", label, *found)
-                made[0].changes = changes
-                yield made
+        changes = other_floats(self.node, self.model.opset)
+        if changes and (found := self._attempt(self._shapes(), 0.0, 1.0, varied(self.node, changes))):
+            label = ", ".join(f"{name} = {value}" for name, value in changes.items())
+            made = self._case("attributes", label, *found)
+            made[0].changes = changes
+            yield made
 
     def _array(self, position: int) -> Array:
         array = self.real[position]

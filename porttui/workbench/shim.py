@@ -4,6 +4,7 @@ import math
 import string
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from typing import Any
 from porttui import prims as px
 from porttui.extensions.declarations import Declaration
 from porttui.extensions.kernel import MojoKernel
-from porttui.files import digest, replacing
-from porttui.toolchain import TEMPLATES, cache_folder, host_target, version
-from porttui.workbench.compiler import mojo_build
+from porttui.files import digest
+from porttui.toolchain import TEMPLATES
+from porttui.workbench.compiler import BuildFailed, Package, mojo_build, package_name
 from porttui.workbench.guarded import MESSAGE_BYTES
+from porttui.workbench.libraries import remember, start_build
 
 _ENTRY = """
 
@@ -58,7 +60,7 @@ class Instance:
 
     @property
     def symbol(self) -> str:
-        return f"call_{digest(self.kernel.digest, self.name, self.parameters, self.outputs, self.inputs)}"
+        return f"call_{digest(self.name, self.parameters, self.outputs, self.inputs)}"
 
     def operand_names(self) -> list[str]:
         """A name for each output, then for each input."""
@@ -128,15 +130,19 @@ def _entry(instance: Instance, target: str) -> str:
     return entry.replace(".execute[](", ".execute(")
 
 
-def _package(kernel: MojoKernel) -> str:
-    """The folder's own name need not be an identifier, and might hide one of Mojo's packages."""
-    return f"kernel_{kernel.digest}"
+def _kernels(instances: Sequence[Instance]) -> list[MojoKernel]:
+    return list(dict.fromkeys(instance.kernel for instance in instances))
+
+
+def _packages(instances: Sequence[Instance]) -> list[Package]:
+    return [Package(kernel.folder, kernel.sources) for kernel in _kernels(instances)]
 
 
 def _source(instances: Sequence[Instance], target: str) -> str:
-    imports = []
+    imports, kernels = [], _kernels(instances)
     for instance in instances:
-        parts = [_package(instance.kernel), *Path(instance.declaration.file).with_suffix("").parts]
+        file = Path(instance.declaration.file).with_suffix("")
+        parts = [package_name(kernels.index(instance.kernel)), *file.parts]
         module = ".".join(f"`{part}`" for part in parts if part != "__init__")
         imports.append(f"from {module} import {instance.declaration.struct} as Struct_{instance.symbol}")
     template = string.Template((TEMPLATES / "kernel" / "shim.mojo.tmpl").read_text())
@@ -144,46 +150,37 @@ def _source(instances: Sequence[Instance], target: str) -> str:
     return template.substitute(imports="\n".join(imports), entries=entries, message_bytes=MESSAGE_BYTES)
 
 
-def _compile(
-    instances: Sequence[Instance], source: str, folder: Path, output: Path, flags: list[str]
-) -> None:
-    """From the sources as they were loaded, so that a save during the build cannot change what is built."""
-    kernels = {folder / _package(instance.kernel): instance.kernel for instance in instances}
-    for package, kernel in kernels.items():
-        for name, text in kernel.sources.items():
-            (package / name).parent.mkdir(parents=True, exist_ok=True)
-            (package / name).write_text(text, encoding="utf-8")
-    (folder / "shim.mojo").write_text(source, encoding="utf-8")
-    first = instances[0]
-    signature = (first.kernel.folder / first.declaration.file, first.declaration.line)
-    mojo_build(
-        folder / "shim.mojo", output, flags, {path: k.folder for path, k in kernels.items()}, signature
-    )
+@contextmanager
+def _blaming_the_signature(instance: Instance) -> Iterator[None]:
+    """An error in the shim itself means that `execute` cannot be called as it is declared."""
+    try:
+        yield
+    except BuildFailed as failure:
+        for found in failure.diagnostics:
+            if not found["line"]:
+                found.update(
+                    file=str(instance.kernel.folder / instance.declaration.file),
+                    line=instance.declaration.line,
+                )
+        raise
 
 
-def build_shim(instances: Sequence[Instance], sanitize: bool = False) -> Path:
-    """The library, named by its content. Raises BuildFailed."""
-    source = _source(instances, "cpu")
-    flags = ["--emit", "shared-lib", *(["--sanitize", "address", "-g1"] if sanitize else [])]
-    library = cache_folder() / "shims" / f"{digest(source, flags, version('mojo'), host_target())}.so"
-    if not library.exists():
-        with tempfile.TemporaryDirectory(prefix="porttui-") as folder, replacing(library) as partial:
-            _compile(instances, source, Path(folder), partial, flags)
+def build_shim(project_folder: Path, instances: Sequence[Instance], sanitize: bool = False) -> Path:
+    """Raises BuildFailed."""
+    library, building = start_build(_source(instances, "cpu"), _packages(instances), sanitize)
+    for kernel, package in zip(_kernels(instances), _packages(instances), strict=True):
+        own = [instance for instance in instances if instance.kernel is kernel]
+        remember(project_folder, kernel.op, _source(own, "cpu"), package)
+    with _blaming_the_signature(instances[0]):
+        building.result()
     return library
 
 
 def launches_on(instances: Sequence[Instance], accelerator: str) -> bool:
     """Compile for a GPU that need not be here, and say if any code was made for it. Raises BuildFailed."""
-    with tempfile.TemporaryDirectory(prefix="porttui-") as name:
-        made = Path(name) / "made"
-        made.mkdir()
+    with tempfile.TemporaryDirectory(prefix="porttui-") as name, _blaming_the_signature(instances[0]):
+        (made := Path(name) / "made").mkdir()
         flags = ["--emit", "asm", "--target-accelerator", accelerator]
-        _compile(instances, _source(instances, "gpu"), Path(name), made / "host.s", flags)
+        mojo_build(_source(instances, "gpu"), _packages(instances), Path(name), made / "host.s", flags)
         # Beside the host's assembly, there is a file for each GPU function.
         return len(list(made.iterdir())) > 1
-
-
-def original_path(path: str, kernel: MojoKernel) -> Path | None:
-    """The user's file, for a path in a shim's debug information."""
-    _, found, rest = path.partition(f"{_package(kernel)}/")
-    return kernel.folder / rest if found else None

@@ -103,7 +103,8 @@ def test_blank_scaffolds_compile_and_fail_until_written(bench):
 
 STANDARD_OPS = """
 <ir_version: 10, opset_import: ["": 20]>
-net (float[3, 37] x, float16[2, 3, 5] h, float[37] row, int64[3, 37] n, float[1, 2, 5, 6] image, float[1, 4, 7, 2] grid)
+net (float[3, 37] x, float16[2, 3, 5] h, float[37] row, int64[3, 37] n,
+     float[1, 2, 5, 6] image, float[1, 4, 7, 2] grid)
     => (float[3, 37] a, float[3, 37] b, float16[2, 3, 5] c, float[3, 37] d, float[3, 37] e, float[3, 37] f,
         float[3, 37] g, float[3, 37] k, int64[3, 37] m, float[1, 2, 4, 7] p, float[3, 37] q)
     <float low = {-0.5}, float high = {0.75}, float three = {3.0}>
