@@ -172,7 +172,7 @@ class PortApp(App[None]):
     def on_job_ended(self, ended: JobEnded) -> None:
         request, outcome = ended.request, ended.outcome
         self.jobs.advance()
-        if request.job != "report":
+        if request.job != "report" or (ended.was_cancelled and self.jobs.current is None):
             self._said = outcome_line(ended)
             self._log_entry(
                 line((f"\n{time.strftime('%X')} ", "faint"), f"porttui {request.command()}\n", self._said)
