@@ -49,8 +49,10 @@ def load_extension(path: Path, selectors: list[str]) -> Extension:
         manifest, problem = None, str(error)
     if manifest and path.suffix == ".py" and manifest.file != path.name:
         manifest = None
-    names = [path.name] if is_file else [file.name for file in sorted(folder.glob("[!._]*.mojo"))]
-    main = Manifest.file if Manifest.file in names or not names else names[0]
+    names = [path.name] if is_file else [file.name for file in folder.glob("[!.]*.mojo")]
+    main = (
+        Manifest.file if Manifest.file in names or not names else min(names, key=lambda n: (n[0] == "_", n))
+    )
     described = manifest or Manifest(op=selectors[0] if selectors else folder.name, file=main)
     kind = Composition if described.file.endswith(".py") else MojoKernel
     extension = kind(folder / described.file, described, {}, list(selectors), bool(manifest or not selectors))

@@ -26,9 +26,11 @@ def start_build(
     )
 
     def build() -> None:
-        if not library.exists():
-            with tempfile.TemporaryDirectory(prefix="porttui-") as folder, replacing(library) as partial:
-                mojo_build(source, packages, Path(folder), partial, flags)
+        if library.exists():
+            return
+        # In the cache, where `porttui clean` finds what a cancelled build leaves.
+        with replacing(library) as partial, tempfile.TemporaryDirectory(dir=library.parent) as folder:
+            mojo_build(source, packages, Path(folder), partial, flags)
 
     if library in _started:
         return library, _started.pop(library)

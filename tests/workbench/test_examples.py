@@ -75,9 +75,9 @@ def test_the_forward_warp_of_the_demo(bench):
                 "demo::softsplat",
             ]
             # A save ends the test that is running, and starts the next.
-            shutil.rmtree(bench.folder / "kernels" / "correlate", ignore_errors=True)
+            shutil.rmtree(bench.folder / "kernels" / "correlate")
             bench.write_body("softsplat", "        y[0, 0 = 1\n")
             assert any("does not compile: kernel.mojo" in line for line in watch.stdout)
         finally:
-            watch.send_signal(signal.SIGINT)
+            watch.send_signal(signal.SIGTERM)
         assert watch.wait() == 130

@@ -191,3 +191,17 @@ def test_an_op_with_no_kernel_has_its_built_in_lowering_tested(chains):
     }
     assert "porttui scaffold Mul" in porttui(chains.folder, "build", "Mul", code=2).stderr
     assert "sm_90" in porttui(chains.folder, "build", "--target", "sm_1", code=2).stderr
+
+
+def test_a_package_that_port_toml_names_needs_no_manifest(chains):
+    scaffolded = Path(chains.scaffold("Tanh")["path"])
+    (own := chains.folder / "elsewhere").mkdir()
+    source = scaffolded.read_text().replace("rank=1", "rank=2").replace("my_tanh", "by_hand")
+    (own / "__init__.mojo").write_text(source)
+    shutil.rmtree(chains.folder / "kernels")
+    port = chains.folder / "port.toml"
+    port.write_text(port.read_text().replace("kernels/tanh", "elsewhere"))
+    _, model, (kernel,) = loaded(chains)
+    (call,) = kernel.calls(kernel.example(model.nodes[0], 20))
+    assert call.params["kernel"] == (own, "by_hand")
+    assert [node.name for node in model.nodes if kernel.covers(node)] == ["t0", "t1", "t2", "t3"]
