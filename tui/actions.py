@@ -64,6 +64,17 @@ def _finished(view: View) -> str | None:
     )
 
 
+def _on_max(view: View) -> str | None:
+    return _one_op(view) or (
+        "it does not run on MAX" if view.row and view.row.runs_on == "fallback" else None
+    )
+
+
+def _pictures(view: View) -> str | None:
+    has_frames = view.snapshot.result("run").get("frames")
+    return _project(view) or (None if has_frames else "no run has given an image or a video yet")
+
+
 class Action(NamedTuple):
     key: str
     # The method of `Commands` that does it.
@@ -84,6 +95,7 @@ SECTIONS = {
         Action("B", "build_all", "build all", "Compile all kernels", _any_kernel),
         Action("t", "test", "test", "Test the op against PyTorch", _testable, True),
         Action("T", "test_all", "test all", "Test all kernels", _any_kernel),
+        Action("g", "repro", "repro", "Write a standalone script of the op, for a bug report", _on_max),
         Action("space", "choose_place", "runs on", "Choose where it runs", _selection, True),
     ],
     "The whole model": [
@@ -92,6 +104,7 @@ SECTIONS = {
         Action("p", "profile", "profile", "Profile both sides, op by op", _project, True),
         Action("m", "bench", "bench", "Measure both sides, with no profiler", _project),
         Action("s", "export", "export", "Export a package that needs no PyTorch", _finished, True),
+        Action("i", "save_pictures", "save PNGs", "Save image outputs as PNG files in pictures/", _pictures),
         Action("x", "cancel", "cancel", "Cancel the running job"),
         Action("E", "edit_project", "port.toml", "Edit port.toml"),
     ],
@@ -102,6 +115,8 @@ SECTIONS = {
         Action("o", "open_source", "source", "Open the node's Python line in $EDITOR", _source),
         Action("<", "producer", "producer", "Go to the node that feeds this one", _node),
         Action(">", "consumer", "consumer", "Go to the node that this one feeds", _node),
+        Action("+", "next_frame", "next frame", "Show the next frame in the Check tab", _pictures),
+        Action("-", "previous_frame", "previous frame", "Show the previous frame", _pictures),
         Action("[", "previous_tab", "previous tab", "Show the previous tab; 1 to 5 pick one"),
         Action("]", "next_tab", "next tab", "Show the next tab"),
         Action("tab", "switch_pane", "pane", "Switch between the tree and the details"),

@@ -101,6 +101,19 @@ class Commands:
         self._app.jobs.submit(Request("verify", {}, found))
         self._app.show_tab("Check", focus=False)
 
+    def repro(self) -> None:
+        self._submit("repro", op=self._row.selector)
+
+    def save_pictures(self) -> None:
+        self._submit("run", png=str(self._view.folder / "pictures"))
+
+    def next_frame(self, by: int = 1) -> None:
+        self._view.frame += by
+        self._app.redraw()
+
+    def previous_frame(self) -> None:
+        self.next_frame(-1)
+
     def profile(self) -> None:
         self._submit("profile", "Timing")
 

@@ -33,7 +33,7 @@ class Request:
         """The same job on the command line."""
         words = [self.job]
         for name, value in self.arguments.items():
-            flag = {"input_specs": "--input", "name": "--name"}.get(name)
+            flag = {"input_specs": "--input", "name": "--name", "png": "--png"}.get(name)
             for item in value if isinstance(value, list) else [value]:
                 words += [f"--{name}"] if item is True else [flag, item] if flag else [str(item)]
         return shlex.join(words)

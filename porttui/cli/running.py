@@ -51,6 +51,11 @@ def user_path(path: str | None) -> str | None:
     return str(there if there.exists() and not here.exists() else here)
 
 
+def new_path(path: str | None) -> str | None:
+    """A path from the command line to write to: relative to the current folder."""
+    return None if path is None else str(Path(path).expanduser().absolute())
+
+
 def run_job(name: str, **arguments: object) -> Result:
     from porttui.cli.printing import progress_printer
     from porttui.worker.client import Job

@@ -67,14 +67,21 @@ def _compile(programs: Collection[Program], device: str) -> None:
         compile_into_store(missing, device)
 
 
+def compile_ahead(executables: Iterable[Executable]) -> None:
+    """Compile what they lack in one go, loading no weights. `prepare` reports any failure."""
+    programs: dict[str, dict[Program, None]] = {}
+    for executable in executables:
+        programs.setdefault(executable.device, {}).update(dict.fromkeys(executable.schedule.programs()))
+    for device, wanted in programs.items():
+        _compile(wanted, device)
+
+
 def prepare(executables: Iterable[Executable]) -> None:
     """Compile what they lack in one go, and load them. Those that compile are loaded even if others fail."""
     waiting = [executable for executable in executables if not executable.is_loaded]
-    keys: dict[tuple[Program, str], str] = {}
-    for device in {executable.device for executable in waiting}:
-        programs = dict.fromkeys(p for e in waiting if e.device == device for p in e.schedule.programs())
-        _compile(programs, device)
-        keys |= {(program, device): store.key_of(program, device) for program in programs}
+    compile_ahead(waiting)
+    pairs = {(program, e.device) for e in waiting for program in e.schedule.programs()}
+    keys = {pair: store.key_of(*pair) for pair in pairs}
     errors = {pair: error for pair, key in keys.items() if (error := store.failure_of(key))}
     causes: dict[int, str] = {}
     for executable in waiting:

@@ -1,6 +1,6 @@
 """Compile programs in a process of their own: MAX never frees a compile's memory.
 
-Run as `python -m porttui.compiling.child FOLDER`. Reads request.pickle there; writes graphs.mef and errors.json.
+Its one argument is a folder. It reads request.pickle there, and writes graphs.mef and errors.json.
 """
 
 import os
@@ -10,9 +10,10 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from max import driver
 
-from porttui.files import write_json
+from porttui.files import digest, write_json
 from porttui.prims.program import Program
 
 # GPU architecture prefixes, and the API that each is compiled for.
@@ -44,7 +45,7 @@ def main(folder: Path) -> None:
         driver.set_virtual_device_count(1)
 
     from max.engine import InferenceSession
-    from max.graph import DeviceRef, Module
+    from max.graph import DeviceRef, Graph, Module, ops
 
     from porttui.prims.buffers import device_named
     from porttui.prims.in_max import add_graph
@@ -56,6 +57,9 @@ def main(folder: Path) -> None:
             add_graph(module, name, program, DeviceRef.from_device(device), request.packages)
         except Exception as error:
             errors[name] = _describe(error, program.sources())
+    # MAX's own cache ignores graphs' names, and would answer with another compile's. A constant tells them apart.
+    with Graph("names", input_types=[], module=module) as names:
+        names.output(ops.constant(np.frombuffer(digest(list(request.programs)).encode(), np.uint8).copy()))
     if not errors:
         try:
             session = InferenceSession(devices=[device])

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from porttui import progress
+from porttui.checking.pictures import save_pictures, thumbnails
 from porttui.compiling.compiler import totals
 from porttui.errors import PorttuiError
-from porttui.files import replacing
+from porttui.files import replacing, write_json
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import op_name
 from porttui.importing import load_model
@@ -17,6 +19,7 @@ from porttui.planning.checks import Check, record
 from porttui.planning.report import publish, refresh
 from porttui.planning.results import save_result
 from porttui.project import load_project
+from porttui.project.snapshot import PICTURES_FILE
 from porttui.running import Hybrid
 from porttui.running.checked import checked_run, open_tested_port
 
@@ -27,16 +30,17 @@ def run(
     outputs: str | None = None,
     require_max: bool = False,
     optimised: bool = False,
+    png: str | None = None,
 ) -> dict[str, Any]:
     project = load_project(folder)
-    given = load_inputs(project, load_model(project), Path(inputs)) if inputs else None
+    given = load_inputs(project, load_model(project), Path(inputs), any_shape=True) if inputs else None
     if outputs:
         _check_destination(
             Path(outputs), [project.model, project.file, inputs and Path(inputs), *project.samples]
         )
     port = open_tested_port(folder, given)
     hybrid = Hybrid(port, "optimised" if optimised else "quick")
-    arrays, verdict = checked_run(hybrid, [given] if given else samples(project, port.model))
+    arrays, expected, verdict = checked_run(hybrid, [given] if given else samples(project, port.model))
     if outputs:
         _save(Path(outputs), arrays)
 
@@ -51,7 +55,10 @@ def run(
         "compiled": totals.graphs,
         "compile_seconds": round(totals.seconds, 1),
         "saved": outputs,
+        "pictures": save_pictures(Path(png), arrays, expected) if png else [],
     }
+    if png and not result["pictures"]:
+        progress.notice("No output has the shape of an image or a video, so no PNG was saved.")
     if given and port.model.fingerprint != load_model(project).fingerprint:
         refresh(folder)  # Another specialisation says nothing about the nodes in the report.
         return result
@@ -59,7 +66,9 @@ def run(
     if not verdict["match"]:
         found = Check("untested", "the whole model differs from the reference; `verify` finds the op", "run")
     record(port, {node: found for node, placement in port.plan.items() if placement.on_max})
-    save_result(port, "run", result)
+    frames = thumbnails(arrays, expected)
+    write_json(port.project.results / PICTURES_FILE, {"frames": frames})
+    save_result(port, "run", {**result, "frames": len(frames)})
     publish(port)
     return result
 

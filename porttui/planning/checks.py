@@ -58,7 +58,9 @@ def _current(port: Port, stored: dict[str, Any], node: ir.Node) -> Check:
     key, check = _entry(stored, node)
     if not placement.on_max:  # Nothing on the fallback is green.
         failing = [s for e, s in port.statuses.items() if s.check == "fail" and e.covers(node)]
-        return Check("fail", failing[0].detail, "test") if failing else UNTESTED
+        if failing:
+            return Check("fail", failing[0].detail, "test")
+        return check if key == port.key_of(node) and check.check != "pass" else UNTESTED
     if key != port.key_of(node) and check.check != "untested":
         check = Check("stale", "checked before the model, its inputs, its kernel or the toolchain changed")
     if placement.extension is None or check.check == "fail":

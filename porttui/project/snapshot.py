@@ -3,5 +3,7 @@
 REPORT_FILE = "report.json"
 # The report's edition, then a node to a line.
 NODES_FILE = "nodes.jsonl"
+# Thumbnails of the last run's image outputs.
+PICTURES_FILE = "pictures.json"
 # The screen ignores a snapshot of another format, and has a new one made.
 SNAPSHOT_FORMAT = 1

@@ -1,7 +1,7 @@
 """Run the hybrid and compare it with the reference: the step behind every green mark and every time."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from porttui import progress
 from porttui.checking.compare import compare
@@ -21,8 +21,15 @@ def open_tested_port(folder: Path, inputs: Arrays | None = None) -> Port:
     return port if inputs is None else open_port(folder, inputs)
 
 
-def checked_run(hybrid: Hybrid, samples: list[Arrays]) -> tuple[Arrays, dict[str, Any]]:
-    """The first sample's outputs, and JSON: `match`, and under `outputs` each one's worst comparison."""
+class CheckedRun(NamedTuple):
+    # For the first sample.
+    actual: Arrays
+    expected: Arrays
+    # JSON: `match`, `build`, and under `outputs` each output's worst comparison.
+    verdict: dict[str, Any]
+
+
+def checked_run(hybrid: Hybrid, samples: list[Arrays]) -> CheckedRun:
     hybrid.prepare()
     progress.step("running the port")
     for segment in hybrid.segments:
@@ -52,4 +59,4 @@ def checked_run(hybrid: Hybrid, samples: list[Arrays]) -> tuple[Arrays, dict[str
         "outputs": outputs,
         "reference": original.label,
     }
-    return actual[0], {**verdict, "build": hybrid.build, "samples": len(samples)}
+    return CheckedRun(actual[0], expected[0], {**verdict, "build": hybrid.build, "samples": len(samples)})

@@ -1,25 +1,98 @@
-"""The Check tab: how close the port is to the reference."""
+"""The Check tab: how close the selected node and the whole port are to the reference."""
 
+import math
 from collections.abc import Iterator
 
 from rich.console import RenderableType
+from rich.text import Text
 
 from porttui.tui.look import check_mark, grid, heading, line, text
+from porttui.tui.snapshot import Json
+from porttui.tui.tabs.pictures import draw_frame
 from porttui.tui.view import View
+
+# For the digits of a heat-map: five within the limit, five beyond it.
+_HEAT = [(glyph, "faint") for glyph in "····:"] + [(glyph, "bad") for glyph in "▒▓███"]
+_HEIGHTS = "▁▂▃▄▅▆▇█"
 
 
 def draw(view: View) -> Iterator[RenderableType]:
-    if node := view.node:
-        yield line((node["name"], "title"), "  ", check_mark(node["check"]), f"  {node['detail']}")
-    if not (run := view.snapshot.result("run")):
-        yield line("\n", ("r", "key"), " runs the hybrid and compares its outputs with the reference.")
+    verified, run = view.snapshot.result("verify"), view.snapshot.result("run")
+    if (node := view.node) and (node["runs_on"] != "fallback" or node["detail"]):
+        yield from _node(node, view.width)
+    if verified:
+        yield heading("Every node") + text(f"  {verified['build']} build", "faint")
+        yield line(
+            ("~ stale  ", "warn") if verified["stale"] else "",
+            (verified["summary"], "" if verified["ok"] else "bad"),
+        )
+        yield from _depth(verified["depth"], view.width)
+    else:
+        yield line("\n", ("w", "key"), " checks every node, alone and in place.")
+    if not run:
+        yield line("\n", ("r", "key"), " runs the hybrid and compares its outputs.")
         return
     yield heading("Outputs") + text(f"  against {run['reference']}, {run['build']} build", "faint")
+    state = (
+        "stale"
+        if run["stale"]
+        else "untested"
+        if run["nodes"]["fallback"] == run["nodes"]["total"]
+        else "pass"
+    )
     yield grid(
         [
-            check_mark("stale" if run["stale"] else "pass" if output["match"] else "fail"),
+            check_mark(state if output["match"] or run["stale"] else "fail"),
             output["name"],
-            output["note"],
+            output["note"] or _error(output),
         ]
-        for output in run["outputs"]
+        for output in run["outputs"][:40]
     )
+    yield from draw_frame(view)
+
+
+def _error(found: Json) -> str:
+    return "not finite" if found["error"] is None else f"{found['error']:.1e} (limit {found['limit']:.0e})"
+
+
+def _node(node: Json, width: int) -> Iterator[RenderableType]:
+    yield line((node["name"], "title"), "  ", check_mark(node["check"]))
+    yield text(node["detail"], "bad" if node["check"] == "fail" else "faint")
+    if node["check"] == "fail":
+        yield line(
+            ("space", "key"), " pins it to PyTorch; ", ("g", "key"), " writes a script for a bug report."
+        )
+    sides = {name: found for name in ("alone", "in_place") if (found := node["figures"].get(name))}
+    if not sides:
+        return
+    rows = {
+        "relative": _error,
+        "absolute": lambda f: "" if f["absolute"] is None else f"{f['absolute']:.2e}",
+        "cosine": lambda f: "" if f["cosine"] is None else f"{f['cosine']:.8f}",
+        "NaN": lambda f: "{}, reference {}".format(*f["nans"]),
+        "Inf": lambda f: "{}, reference {}".format(*f["infs"]),
+        "worst at": lambda f: str(f["worst_index"] or ""),
+    }
+    yield ""
+    titles = [text(name.replace("_", " "), "title") for name in sides]
+    yield grid(
+        [["", *titles], *([text(label, "faint"), *map(cell, sides.values())] for label, cell in rows.items())]
+    )
+    if heat := node["figures"].get("heat"):
+        yield heading("Error alone") + line(
+            ("  last two axes; ", "faint"), ("▒", "bad"), (" is over the limit", "faint")
+        )
+        stretch = 2 if 2 * len(heat[0]) <= width else 1
+        for row in heat:
+            yield line(*((_HEAT[int(digit)][0] * stretch, _HEAT[int(digit)][1]) for digit in row))
+
+
+def _depth(ratios: list[float], width: int) -> Iterator[Text]:
+    """Each step up is ten times the error; the top three are over the limit."""
+    if not ratios:
+        return
+    edges = [len(ratios) * cell // width for cell in range(width + 1)]
+    worst = [max(ratios[edges[cell] : max(edges[cell + 1], edges[cell] + 1)]) for cell in range(width)]
+    levels = [min(max(math.ceil(math.log10(ratio or 1e-9)) + 4, 0), 7) for ratio in worst]
+    yield line(*((_HEIGHTS[level], "bad" if level > 4 else "max") for level in levels))
+    yield text(f"input{'error in place, log scale'.center(width - 11)}output", "faint")

@@ -1,9 +1,7 @@
-from pathlib import Path
-
 import click
 
 from porttui.cli.printing import say
-from porttui.cli.running import Result, finish, project_command, run_job, user_path
+from porttui.cli.running import Result, finish, new_path, project_command, run_job, user_path
 from porttui.cli.wording import counts
 from porttui.text import plural
 
@@ -13,13 +11,13 @@ from porttui.text import plural
 @click.option("--outputs", metavar="F.npz", help="Save the port's outputs here.")
 @click.option("--require-max", is_flag=True, help="Fail if any node runs on the fallback.")
 @click.option("--optimised", "--optimized", is_flag=True, help="Use the optimised build: slower to compile.")
-def command(inputs: str | None, outputs: str | None, require_max: bool, optimised: bool) -> None:
+@click.option(
+    "--png", metavar="DIR", help="Save image outputs here, beside the reference and the difference."
+)
+def command(inputs: str | None, outputs: str | None, png: str | None, **flags: bool) -> None:
     """Run the hybrid and compare it with the reference."""
-    saved = outputs and str(Path(outputs).expanduser().absolute())
-    finish(
-        run_job("run", inputs=user_path(inputs), outputs=saved, require_max=require_max, optimised=optimised),
-        _show,
-    )
+    paths = {"inputs": user_path(inputs), "outputs": new_path(outputs), "png": new_path(png)}
+    finish(run_job("run", **paths, **flags), _show)
 
 
 def _show(result: Result) -> None:
@@ -38,8 +36,8 @@ def _show(result: Result) -> None:
             say(f"{output['name']} matches {result['reference']}{figures}", good)
         else:
             say(f"{output['name']} DIFFERS from {result['reference']}{figures}; {output['note']}", "bold red")
-    if result["saved"]:
-        say(f"Saved {result['saved']}")
+    for path in filter(None, [result["saved"], *result["pictures"]]):
+        say(f"Saved {path}")
     if not result["match"]:
         say("Next: `porttui verify` finds the first wrong op.")
     elif not result["ok"]:

@@ -1,0 +1,115 @@
+"""Tensors as small pictures for the screen, and as PNG files."""
+
+import base64
+import io
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from porttui.files import write_atomically
+
+Array = NDArray[Any]
+HEAT_SIZE = (16, 48)
+THUMBNAIL_SIZE = 48
+MOST_FRAMES = 32
+_SMALLEST_SIDE = 8
+
+
+def _pooled(plane: Array, rows: int, columns: int) -> Array:
+    """The largest of each cell, so that one bad pixel survives the shrinking."""
+    for axis, cells in enumerate((rows, columns)):
+        size = plane.shape[axis]
+        plane = np.maximum.reduceat(plane, np.unique(np.arange(cells) * size // cells), axis)
+    return plane
+
+
+def _errors(actual: Array, expected: Array) -> Array:
+    with np.errstate(all="ignore"):
+        errors = np.abs(actual.astype(np.float32) - expected.astype(np.float32))
+    return np.where(
+        (actual == expected) | ((actual != actual) & (expected != expected)),
+        0,
+        np.nan_to_num(errors, nan=np.inf),
+    )
+
+
+def heat_map(actual: Array, expected: Array, limit: float) -> list[str]:
+    """The error over the last two axes, as rows of digits: 0 to 4 lie within `limit`, 5 to 9 beyond it.
+
+    `limit` is absolute, and each digit is a factor of ten.
+    """
+    if actual.shape != expected.shape or expected.size == 0:
+        return []
+    planes = [x.reshape(-1, *(1, 1, *x.shape)[-2:]) for x in (actual, expected)]
+    step = max(2**18 // planes[0][0].size, 1)
+    worst = np.zeros(planes[0].shape[1:], np.float32)
+    for start in range(0, len(planes[0]), step):
+        worst = np.maximum(worst, _errors(*(x[start : start + step] for x in planes)).max(0))
+    with np.errstate(all="ignore"):
+        levels = np.nan_to_num(np.ceil(np.log10(_pooled(worst, *HEAT_SIZE) / limit)) + 4, nan=0)
+    return ["".join(map(str, row)) for row in np.clip(levels, 0, 9).astype(int)]
+
+
+def _frames(array: Array) -> Array | None:
+    """[frame, height, width, 1 or 3] if the array looks like images or a video."""
+    if array.ndim == 5 and array.shape[1] in (1, 3) and array.shape[2] != 3:
+        array = np.moveaxis(array, 1, 2)
+    if array.ndim in (4, 5) and array.shape[-3] in (1, 3):
+        array = np.moveaxis(array, -3, -1)
+    if array.ndim not in (4, 5) or array.shape[-1] not in (1, 3) or min(array.shape[-3:-1]) < _SMALLEST_SIDE:
+        return None
+    return array.reshape(-1, *array.shape[-3:])
+
+
+def _triples(
+    actual: Mapping[str, Array], expected: Mapping[str, Array]
+) -> Iterator[tuple[str, int, list[Array], float]]:
+    """For each frame of each image output: the reference, the port and their difference in RGB, and its peak."""
+    for name, array in expected.items():
+        ours, theirs = _frames(actual[name]), _frames(array)
+        if ours is None or theirs is None or ours.shape != theirs.shape:
+            continue
+        for index, (port, reference) in enumerate(zip(ours, theirs, strict=True)):
+            shown = [np.nan_to_num(x.astype(np.float32), posinf=0, neginf=0) for x in (reference, port)]
+            low, span = shown[0].min(), np.ptp(shown[0]) or 1
+            errors = np.minimum(_errors(port, reference).max(-1, keepdims=True), np.finfo(np.float32).max)
+            planes = [*((x - low) / span for x in shown), errors / (errors.max() or 1)]
+            rgb = [
+                np.broadcast_to(np.clip(x, 0, 1) * 255, (*x.shape[:2], 3)).astype(np.uint8) for x in planes
+            ]
+            yield name, index, rgb, float(errors.max())
+
+
+def thumbnails(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> list[dict[str, Any]]:
+    """JSON for the Check tab; each of `rgb` is base64 of rows of RGB bytes."""
+    from PIL import Image
+
+    frames: list[dict[str, Any]] = []
+    for name, index, (reference, port, errors), peak in _triples(actual, expected):
+        errors = _pooled(
+            errors, *(max(round(n * THUMBNAIL_SIZE / max(errors.shape[:2])), 1) for n in errors.shape[:2])
+        )
+        size = errors.shape[1], errors.shape[0]
+        small = [Image.fromarray(x).resize(size, Image.Resampling.BOX).tobytes() for x in (reference, port)]
+        rgb = [base64.b64encode(x).decode() for x in (*small, errors.tobytes())]
+        frames.append({"output": name, "frame": index, "size": size, "peak": peak, "rgb": rgb})
+        if len(frames) == MOST_FRAMES:
+            break
+    return frames
+
+
+def save_pictures(folder: Path, actual: Mapping[str, Array], expected: Mapping[str, Array]) -> list[str]:
+    """One PNG a frame, with the reference, the port and the difference side by side."""
+    from PIL import Image
+
+    paths = []
+    for name, index, rgb, _ in _triples(actual, expected):
+        stem = re.sub(r"[^\w-]+", "_", name)[:60]
+        paths.append(folder / f"{list(expected).index(name)}-{stem}-{index:03}.png")
+        Image.fromarray(np.concatenate(rgb, axis=1)).save(content := io.BytesIO(), "PNG")
+        write_atomically(paths[-1], content.getvalue())
+    return list(map(str, paths))

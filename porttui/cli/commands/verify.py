@@ -1,0 +1,28 @@
+import shlex
+
+import click
+
+from porttui.cli.printing import say, show_table
+from porttui.cli.running import Result, finish, project_command, run_job
+
+
+@project_command("verify")
+@click.option(
+    "--optimised", "--optimized", is_flag=True, help="Also check the optimised build's fused segments."
+)
+def command(optimised: bool) -> None:
+    """Check every node, alone and in place, and name the first wrong one."""
+    finish(run_job("verify", optimised=optimised), _show)
+
+
+def _show(result: Result) -> None:
+    kinds = {"wrong": ("WRONG", "bold red"), "inconclusive": ("unclear", "yellow")}
+    if rows := [(kinds[kind], n["op"], n["node"], n["detail"]) for kind in kinds for n in result[kind]]:
+        show_table(["", "op", "node", "what"], rows)
+        say("")
+    good = "green" if result["passed"] else ""
+    say(f"{result['summary']} ({result['build']} build).", good if result["ok"] else "bold red")
+    if wrong := result["first_wrong"]:
+        say(f"Module: {wrong['module'] or 'not recorded'}. Source: {wrong['source'] or 'not recorded'}.")
+        name = shlex.quote(result["fused"]["pin"] if result["fused"] else wrong["node"])
+        say(f"Next: `porttui use {name} torch` works round it; `porttui repro {name}` writes a bug report.")

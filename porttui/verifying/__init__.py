@@ -1,0 +1,1 @@
+"""Find the op that is wrong, and the smallest case that shows it."""

@@ -1,0 +1,106 @@
+"""When every op is right alone and a segment is not, find the few nodes that go wrong together."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from porttui import progress
+from porttui.compiling import CompileError, compile_ahead, prepare
+from porttui.graph.model import Arrays
+from porttui.graph.nodes import operands, used_values
+from porttui.planning.port import Port
+from porttui.prims.executable import KernelError
+from porttui.reference.walk import activations
+from porttui.running.hybrid import summarised
+from porttui.running.steps import Segment, as_array
+from porttui.text import plural
+from porttui.verifying.judging import compare_closely, worst_of
+
+Run = list[ir.Node]
+# Cuts tried in one round. They share a compile, whose fixed cost is most of a round's.
+_CUTS = 3
+_LONGEST_RUN_TO_THIN = 12
+
+
+def segment_of(port: Port, nodes: Run, mode: str) -> Segment:
+    """Only the values that the rest of the model reads are outputs, so the others can fuse as they do there."""
+    inside = set(nodes)
+    needed = {value for node in port.plan if node not in inside for value in used_values(node)}
+    return Segment(port, nodes, mode, lambda value: value in needed or value.is_graph_output())
+
+
+def reference_values(port: Port, inputs: Arrays, values: Iterable[ir.Value]) -> dict[ir.Value, Any]:
+    """These values on the PyTorch side. Nothing else is kept."""
+    missing, found = set(values), {}
+    for node, taken, given in activations(port.model, inputs, port.project.device):
+        for value, tensor in zip((*operands(node), *node.outputs), (*taken, *given), strict=False):
+            if value in missing:
+                found[value] = as_array(tensor)
+                missing.remove(value)
+        if not missing:
+            break
+    return found
+
+
+@dataclass
+class Bisection:
+    port: Port
+    inputs: Arrays
+    mode: str
+
+    def smallest_failure(self) -> tuple[Run, str] | None:
+        """The nodes, and what goes wrong. None if each segment is right on the reference's inputs."""
+        stages = [nodes for nodes in self.port.stages() if self.port.is_static(nodes[0])]
+        if (failure := self._first_failure(stages)) is None:
+            return None
+        for keeps_start in (True, False):
+            longest_right = 0
+            while len(run := failure[0]) - longest_right > 1:
+                gap = len(run) - longest_right
+                lengths = sorted(
+                    {longest_right + max(gap * k // (_CUTS + 1), 1) for k in range(1, _CUTS + 1)}
+                )
+                failure = (
+                    self._first_failure([run[:n] if keeps_start else run[-n:] for n in lengths]) or failure
+                )
+                longest_right = max((n for n in lengths if n < len(failure[0])), default=longest_right)
+        # Nodes of other branches may still lie between the ones that matter.
+        while 2 < len(run := failure[0]) <= _LONGEST_RUN_TO_THIN:
+            if (
+                thinner := self._first_failure([run[:i] + run[i + 1 :] for i in range(1, len(run) - 1)])
+            ) is None:
+                break
+            failure = thinner
+        return failure
+
+    def _first_failure(self, runs: Sequence[Run]) -> tuple[Run, str] | None:
+        progress.step(f"bisecting {plural(max(map(len, runs), default=0), 'node')}")
+        segments = [segment_of(self.port, run, self.mode) for run in runs]
+        compile_ahead(segment.executable for segment in segments)
+        while segments:  # Popped, so that only one has its weights loaded.
+            segment = segments.pop(0)
+            if fault := self._fault(segment):
+                return segment.nodes, fault
+        return None
+
+    def _fault(self, segment: Segment) -> str | None:
+        values = reference_values(self.port, self.inputs, (*segment.inputs, *segment.outputs))
+        try:
+            prepare([segment.executable])
+            results = segment(*(values[value] for value in segment.inputs))
+        except CompileError as error:
+            return f"MAX cannot compile them together: {summarised(error.cause)}"
+        except KernelError as error:
+            return f"together they fail while running: {error}"
+        found = [
+            compare_closely(as_array(result), values[value], self.port.tolerance_of(producer))
+            for value, result in zip(segment.outputs, results, strict=True)
+            if (producer := value.producer())
+        ]
+        return (
+            f"together they give a wrong result: {worst.note}"
+            if found and not (worst := worst_of(found)).match
+            else None
+        )

@@ -1,0 +1,89 @@
+"""A standalone script with its data, for a bug report."""
+
+import io
+import itertools
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from string import Template
+
+import numpy as np
+import onnx_ir as ir
+
+from porttui.checking.compare import TOLERANCES
+from porttui.compiling.packages import precompiled
+from porttui.errors import PorttuiError
+from porttui.graph.model import Arrays
+from porttui.graph.nodes import describe, op_name
+from porttui.planning.port import Port
+from porttui.prims.in_numpy import evaluate
+from porttui.prims.program import source_files
+from porttui.reference.custom_ops import register
+from porttui.toolchain import TEMPLATES, version
+from porttui.verifying.bisecting import reference_values, segment_of
+from porttui.verifying.recording import as_python
+
+
+def unused_folder(parent: Path, node: ir.Node) -> Path:
+    stem = re.sub(r"\W+", "_", op_name(node), flags=re.ASCII).lower()[:60]
+    names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+    return next(parent / name for name in names if not (parent / name).exists())
+
+
+def write_repro(port: Port, nodes: list[ir.Node], inputs: Arrays, folder: Path) -> Path:
+    """Writes `folder`, whole or not at all, and returns the script's path."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise PorttuiError(f"{folder} already exists.", "Name a new folder with --output.")
+    for node in nodes:
+        if not port.is_static(node):
+            raise PorttuiError(
+                f"{node.name} has no fixed MAX graph: {port.plan[node].reason}.", "Choose another node."
+            )
+    register(port.project)
+    segment = segment_of(port, nodes, "optimised")
+    schedule = segment.executable.schedule
+    if not schedule.calls:
+        raise PorttuiError(
+            f"{nodes[0].name} needs no work at run time.", "Choose a node that computes something."
+        )
+    [call] = schedule.calls
+    values = reference_values(port, inputs, (*segment.inputs, *segment.outputs))
+    held = {i: values[value] for i, value in enumerate(segment.inputs)}
+    held |= {number: evaluate([tensor])[0] for number, (tensor, _) in schedule.constants.items()}
+    wanted = {
+        slot.number: values[value] for slot, value in zip(schedule.results, segment.outputs, strict=True)
+    }
+    data = {f"input_{i}": held[slot.number] for i, slot in enumerate(call.inputs)}
+    data |= {f"expected_{i}": wanted[slot.number] for i, slot in enumerate(call.outputs)}
+    if any(array.dtype.name == "bfloat16" for array in data.values()):
+        raise PorttuiError(
+            "numpy alone cannot hold this op's bfloat16 tensors.", "Export the model in float32."
+        )
+
+    packages = [source for source in call.program.sources() if source.is_dir()]
+    lines = as_python(call.program, {package: precompiled(package) for package in packages})
+    about = [f"{op_name(n)}({', '.join(describe(v) for v in n.inputs if v is not None)})" for n in nodes]
+    limits = [
+        port.tolerance_of(nodes[-1]) or TOLERANCES.get(wanted[s.number].dtype.name, 0) for s in call.outputs
+    ]
+    script = Template((TEMPLATES / "repro" / "repro.py.tmpl").read_text()).substitute(
+        about="\n".join(f"# {line!a}" for line in about),
+        version=version("max"),
+        gpu=port.project.device != "cpu",
+        limits=limits,
+        body="\n".join(f"    {line}" for line in lines),
+    )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        (draft := Path(scratch) / "repro").mkdir()
+        (draft / "repro.py").write_text(script)
+        np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **data)
+        (draft / "data.npz").write_bytes(content.getvalue())
+        for index, package in enumerate(packages):
+            for file in source_files(package):
+                copy = draft / f"kernels_{index}" / file.relative_to(package)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+        draft.rename(folder)
+    return folder / "repro.py"
