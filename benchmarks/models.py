@@ -33,6 +33,10 @@ PRETRAINED = {
     "resnet-50": Pretrained("microsoft/resnet-50", "AutoModelForImageClassification", "logits"),
     "dinov2-small": Pretrained("facebook/dinov2-small", "AutoModel", "last_hidden_state"),
     "vit-base": Pretrained("google/vit-base-patch16-224", "AutoModelForImageClassification", "logits"),
+    # Its backbone needs timm and torchvision, which may take an environment of their own.
+    "detr": Pretrained(
+        "facebook/detr-resnet-50", "AutoModelForObjectDetection", "logits", shape=(1, 3, 320, 416)
+    ),
     "whisper-tiny": Pretrained(
         "openai/whisper-tiny", "AutoModel", "last_hidden_state", "input_features", (1, 80, 3000), "encoder"
     ),
