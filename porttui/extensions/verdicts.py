@@ -56,11 +56,15 @@ class Status:
         fields = {key: value for key, value in vars(self.verdict or Verdict(False)).items() if key != "ok"}
         fields |= {"check": self.check, "detail": self.detail, "gpu": self.gpu}
         fields |= {"unwritten": extension.is_unwritten, "stage": self.verdict and self.verdict.stage}
+        # Where the editor should open: at the first error, if there is one.
+        line = next(
+            (d["line"] for d in fields["diagnostics"] if d["file"] == str(extension.file)), extension.line
+        )
         return {
             "op": extension.op,
             "kind": extension.kind,
             "file": str(extension.file),
-            "line": extension.line,
+            "line": line,
             **fields,
         }
 

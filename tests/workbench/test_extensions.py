@@ -205,3 +205,15 @@ def test_a_package_that_port_toml_names_needs_no_manifest(chains):
     (call,) = kernel.calls(kernel.example(model.nodes[0], 20))
     assert call.params["kernel"] == (own, "by_hand")
     assert [node.name for node in model.nodes if kernel.covers(node)] == ["t0", "t1", "t2", "t3"]
+
+
+def test_a_time_is_set_beside_that_of_the_previous_edit(chains):
+    file = Path(chains.scaffold("Tanh")["path"])
+
+    def previous(shapes, milliseconds):
+        project, model, (kernel,) = loaded(chains)
+        return Record(project, model, kernel).previous_time(shapes, milliseconds)
+
+    assert previous("f32[2,5]", 3.0) is None
+    file.write_text(file.read_text() + "# edited\n")
+    assert [previous("f32[2,5]", 2.0), previous("f32[2,5]", 2.1), previous("f32[9]", 1.0)] == [3.0, 3.0, None]
