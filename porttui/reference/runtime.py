@@ -15,8 +15,21 @@ from porttui.graph.nodes import dtype_of, subgraphs, used_values
 _HALVES = (ir.DataType.BFLOAT16, ir.DataType.FLOAT16)
 # Read by every onnxruntime that we support, whatever onnx now writes.
 _IR_VERSION = 11
-# onnxruntime lacks kernels for some later versions of an op, which only add types and attributes.
+# onnxruntime lacks kernels for the later versions of these ops, which only add types. Others are never
+# run at an older opset, as their meaning may have changed.
 _SETTLED_OPSET = 21
+_SETTLED_OPS = (
+    "Bernoulli",
+    "DequantizeLinear",
+    "GlobalLpPool",
+    "Multinomial",
+    "QuantizeLinear",
+    "RoiAlign",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+)
 
 
 def open_session(model: bytes | Path, device: str = "cpu", optimise: bool = False, threads: int = 0) -> Any:
@@ -108,7 +121,7 @@ def _node_session(node: ir.Node, opsets: dict[str, int], threads: int, widen: bo
     try:
         return attempt(opsets)
     except Exception as error:
-        if opsets.get("", 0) <= _SETTLED_OPSET:
+        if node.op_type not in _SETTLED_OPS or opsets.get("", 0) <= _SETTLED_OPSET:
             raise
         try:
             return attempt(opsets | {"": _SETTLED_OPSET})

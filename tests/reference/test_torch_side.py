@@ -228,6 +228,13 @@ def test_an_op_that_nothing_runs_says_so():
         fallback_for(model.nodes[0], model, "cpu")
 
 
+def test_an_op_is_not_run_at_an_opset_where_it_meant_something_else():
+    newest = onnx.defs.onnx_opset_version()
+    _, model = one_node("ScatterND", normal(2), [[0]], normal(1), opset=newest, reduction="mean")
+    with pytest.raises(PorttuiError, match="Neither PyTorch nor onnxruntime"):
+        walk.outputs(model, model.inputs)
+
+
 def test_a_fused_node_runs_its_body():
     _, model = one_node("Mul", normal(3), np.float32(2))
     x = ir.Value(name="outer")
