@@ -13,6 +13,7 @@ from typing import Any
 from max.driver import accelerator_count
 from max.engine import InferenceSession, read
 
+from porttui.caches import trim_shared
 from porttui.errors import MISSING_TOOL, PorttuiError
 from porttui.files import digest, file_digest, read_json, write_atomically, write_json
 from porttui.prims.buffers import device_named
@@ -70,6 +71,7 @@ def save_bundle(mef: Path, keys: list[str]) -> None:
     write_atomically(cache_folder() / "bundles" / f"{name}.mef", mef.read_bytes())
     for key in keys:
         write_json(_entry(key), {"bundle": name})
+    trim_shared()
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Time the port beside the original, and say where the time goes."""

@@ -1,0 +1,79 @@
+"""From raw times to figures that can be quoted, and to the sentence that sums them up."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+Json = dict[str, Any]
+CONFIDENCE = 0.99
+# The fewest with which the interval can reach that confidence.
+FEWEST_ROUNDS = 8
+# Two processes running the same code differ by about this much, and no number of rounds reveals it.
+MARGIN = 1.03
+
+
+def spread(rounds: Sequence[Sequence[float]]) -> Json:
+    """The median, and the 10th and 90th percentiles."""
+    times = [time for turn in rounds for time in turn]
+    deciles = statistics.quantiles(times, n=10, method="inclusive") if len(times) > 1 else times
+    return {
+        "median_ms": statistics.median(times),
+        "low_ms": deciles[0],
+        "high_ms": deciles[-1],
+        "runs": len(times),
+        "round_medians_ms": [statistics.median(turn) for turn in rounds],
+    }
+
+
+def median_interval(values: Sequence[float]) -> tuple[float, float]:
+    """The sign test's interval, which assumes nothing of how the values are distributed."""
+    ordered, count = sorted(values), len(values)
+    dropped, tail = 0, 1
+    while 2 * (tail := tail + math.comb(count, dropped + 1)) / 2**count <= 1 - CONFIDENCE:
+        dropped += 1
+    return ordered[dropped], ordered[-1 - dropped]
+
+
+def _judged(ratio: float, low: float, high: float) -> Json:
+    verdict = "faster" if low > MARGIN else "slower" if high < 1 / MARGIN else "no clear difference"
+    return {"ratio": ratio, "low": low, "high": high, "confidence": CONFIDENCE, "verdict": verdict}
+
+
+def speed_up(ours: Sequence[float], theirs: Sequence[float]) -> Json:
+    """From the medians of rounds that ran side by side. Above 1, ours is faster."""
+    ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
+    return _judged(statistics.median(ratios), *median_interval(ratios))
+
+
+def speed_up_apart(ours: Sequence[float], theirs: Sequence[float]) -> Json:
+    """The same for runs made at different times, whose rounds do not pair up."""
+    (low, high), (their_low, their_high) = median_interval(ours), median_interval(theirs)
+    return _judged(statistics.median(theirs) / statistics.median(ours), their_low / high, their_high / low)
+
+
+def in_words(found: Json) -> str:
+    """Such as "1.31x faster (1.25-1.36)"."""
+    ratio, low, high = found["ratio"], found["low"], found["high"]
+    if found["verdict"] == "slower":
+        return f"{1 / ratio:.2f}x slower ({1 / high:.2f}-{1 / low:.2f})"
+    if found["verdict"] == "faster":
+        return f"{ratio:.2f}x faster ({low:.2f}-{high:.2f})"
+    return f"no clear difference (speed {low:.2f}-{high:.2f}x)"
+
+
+def milliseconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f} ms" if abs(value) >= 999.5 else f"{value:.3g} ms" if abs(value) >= 0.1 else f"{value:.3f} ms"
+
+
+def headline(result: Json, why: str) -> str:
+    """One sentence on the port against PyTorch."""
+    if not result["match"]:
+        return "The outputs differ, so no speed-up is claimed; `porttui verify` finds the first wrong op."
+    found = result["speed_up"]["torch"]
+    words, _, interval = in_words(found).partition(" (")
+    who = "The port" if result["build"] == "optimised" else f"The port's {result['build']} build"
+    claim = f"shows {words} from" if found["verdict"] == "no clear difference" else f"is {words} than"
+    return f"{who} {claim} PyTorch ({interval}{f': {why}' if why else ''}."

@@ -1,0 +1,95 @@
+"""Mark stretches of a run: as NVTX ranges for nsys, or with our own clock."""
+
+import ctypes
+import re
+import time
+from importlib import metadata
+from typing import Any, NamedTuple
+
+from porttui.errors import MISSING_TOOL, PorttuiError
+from porttui.text import printable
+
+PREFIX = "porttui:"
+_UNIT = re.compile(rf"{PREFIX}(\d+) ")
+
+
+class Range(NamedTuple):
+    """In nanoseconds. As in nsys, a thread's number is its process's, followed by 24 bits of its own."""
+
+    start: int
+    end: int
+    name: str
+    thread: int = 0
+
+    @property
+    def process(self) -> int:
+        return self.thread >> 24
+
+
+def iteration_name(side: str, traced: bool = True) -> str:
+    return f"{PREFIX}{side} {'op by op' if traced else 'whole'}"
+
+
+def unit_number(name: str) -> int | None:
+    found = _UNIT.match(name)
+    return int(found[1]) if found else None
+
+
+def load_nvtx() -> ctypes.CDLL:
+    """Loaded globally, which is how MAX and Mojo kernels find it. Call before importing max.
+
+    The `nvtx` package would not do: nsys 2022.4 silently drops its ranges.
+    """
+    try:
+        path = metadata.distribution("nvidia-nvtx-cu12").locate_file("nvidia/nvtx/lib/libnvtx3interop.so.1")
+        return ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
+    except (metadata.PackageNotFoundError, OSError):
+        hint = "Run: pip install -U nvidia-nvtx-cu12"
+        raise PorttuiError("The NVTX library, libnvtx3interop, was not found.", hint, MISSING_TOOL) from None
+
+
+class Marks:
+    """A unit is a piece of a side's work. Units follow one another inside an iteration, and never nest."""
+
+    def __init__(self, nvtx: bool) -> None:
+        self.units: list[dict[str, Any]] = []
+        # How many ranges a whole trace must hold.
+        self.count = 0
+        # Filled only without NVTX.
+        self.ranges: list[Range] = []
+        self._open: list[tuple[bytes, int]] = []
+        self._in_unit = False
+        self._push: Any = self._start_timer
+        self.pop: Any = self._stop_timer
+        if nvtx:
+            library = load_nvtx()
+            self._push, self.pop = library.nvtxRangePushA, library.nvtxRangePop
+
+    def unit(self, title: str, kind: str, nodes: list[str], **facts: object) -> bytes:
+        """Declare a unit that works for the named nodes. Returns what to pass to `switch`."""
+        self.units.append({"title": title, "kind": kind, "nodes": nodes, **facts})
+        return f"{PREFIX}{len(self.units) - 1} {printable(title)[:120]}".encode()
+
+    def push(self, name: bytes) -> None:
+        self.count += 1
+        self._push(name)
+
+    def switch(self, name: bytes) -> None:
+        self.count += 1
+        if self._in_unit:
+            self.pop()
+        self._push(name)
+        self._in_unit = True
+
+    def leave(self) -> None:
+        if self._in_unit:
+            self._in_unit = False
+            self.pop()
+
+    def _start_timer(self, name: bytes) -> None:
+        self._open.append((name, time.perf_counter_ns()))
+
+    def _stop_timer(self) -> None:
+        end = time.perf_counter_ns()
+        name, start = self._open.pop()
+        self.ranges.append(Range(start, end, name.decode()))

@@ -1,0 +1,131 @@
+"""The port as a side. Imports no torch, unless a node is on the fallback."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+from max.driver import Buffer
+
+from porttui.graph.nodes import op_name, origin
+from porttui.prims.buffers import device_named, to_buffer
+from porttui.prims.custom import library_kernel
+from porttui.prims.passes.rewriting import site_of
+from porttui.prims.schedule import Call
+from porttui.profiling.marks import Marks
+from porttui.profiling.side import Json, Side
+from porttui.running import Hybrid, open_port
+from porttui.running.steps import FallbackNode, Segment, Step, as_torch
+
+_COPY = ("kernel", library_kernel("primitives", "strided_copy"))
+
+
+def synchroniser(hybrid: Hybrid) -> Callable[[], None]:
+    """A function that waits for the device."""
+    device = hybrid.port.project.device
+    waits: list[Callable[[], None]] = [] if device == "cpu" else [device_named(device).synchronize]
+    if waits and any(isinstance(step, FallbackNode) for step in hybrid.steps):
+        import torch
+
+        from porttui.reference.tensors import torch_device
+
+        waits.append(lambda: torch.cuda.synchronize(torch_device(device)))
+
+    def wait() -> None:
+        for function in waits:
+            function()
+
+    return wait
+
+
+def load(request: Json, marks: Marks | None) -> Side:
+    port = open_port(Path(request["folder"]))
+    hybrid = Hybrid(port, request["build"])
+    inputs = [to_buffer(array, port.project.device) for array in port.model.inputs.values()]
+    if marks:
+        hybrid.run(inputs)  # A node may yet move to the fallback, which changes the steps.
+    hybrid.prepare()
+    wait = synchroniser(hybrid)
+    tracer = marks and _Tracer(hybrid, marks)
+
+    def run(runner: Any = None) -> None:
+        hybrid.run(inputs, runner)
+        wait()
+
+    facts = {"threads": _max_threads(), "build": hybrid.build}
+    return Side(f"port, {hybrid.build} build", run, tracer and (lambda: run(tracer)), facts)
+
+
+def _max_threads() -> int | None:
+    """MAX takes no thread count, so the other sides are given its own."""
+    with suppress(OSError):
+        names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+        return sum("Thread" in name and "🔥" in name for name in names) or None
+    return None
+
+
+class _Tracer:
+    """A runner for the hybrid that marks each hand-over, step and call."""
+
+    def __init__(self, hybrid: Hybrid, marks: Marks) -> None:
+        self._port, self._marks = hybrid.port, marks
+        self._steps = {step: (self._hand_over(step), self._step(step)) for step in hybrid.steps}
+        # The calls of an optimised segment are inside its graph, where MAX marks them.
+        quick = [segment for segment in hybrid.segments if segment.mode == "quick"]
+        self._calls = {id(call): self._call(call) for s in quick for call in s.executable.schedule.calls}
+
+    def _unit(self, kind: str, nodes: Iterable[ir.Node], title: str = "", **facts: object) -> bytes:
+        listed = list(nodes)
+        ops = " + ".join(dict.fromkeys(map(op_name, listed)))
+        title = title or f"{ops} {origin(listed[0]).module}" if listed else title or kind
+        return self._marks.unit(title, kind, [node.name or "" for node in listed], **facts)
+
+    def _hand_over(self, step: Step) -> bytes | None:
+        """It is charged to the fallback nodes that make it necessary."""
+        plan = self._port.plan
+        producers = dict.fromkeys(value.producer() for value in step.inputs)
+        left = [node for node in producers if node is not None and not plan[node].on_max]
+        if step.on_max:
+            return self._unit("hand-over", left, "hand-over to MAX") if left else None
+        crosses = len(left) < len(producers)
+        return self._unit("hand-over", step.nodes, "hand-over to PyTorch") if crosses else None
+
+    def _step(self, step: Step) -> bytes:
+        if not isinstance(step, Segment):
+            return self._unit("op", step.nodes)
+        if step.mode == "quick" or not step.executable.schedule.calls:
+            return self._unit("launch", [], "MAX segment")
+        [call] = step.executable.schedule.calls
+        sites: dict[int, set[int]] = {}
+        for primitive in call.program.steps:
+            if primitive.op == "custom":
+                sites.setdefault(site_of(primitive.labels), set()).update(primitive.labels)
+        listed = {site: sorted(labels) for site, labels in sites.items()}
+        return self._unit("segment", step.nodes, "MAX segment", sites=listed)
+
+    def _call(self, call: Call) -> bytes:
+        copies = all(_COPY in step.params for step in call.program.steps if step.op != "result")
+        return self._unit("copy" if copies else "op", (self._port.model.nodes[i] for i in call.labels))
+
+    def _before(self, call: Call) -> None:
+        self._marks.switch(self._calls[id(call)])
+
+    def __call__(self, step: Step, values: list[Any]) -> Sequence[Any]:
+        hand_over, name = self._steps[step]
+        if hand_over:
+            self._marks.switch(hand_over)
+            if step.on_max:
+                device = self._port.project.device
+                values = [v if isinstance(v, Buffer) else to_buffer(v, device) for v in values]
+            else:
+                values = [as_torch(value) for value in values]
+        self._marks.switch(name)
+        if isinstance(step, Segment) and step.mode == "quick":
+            step.executable.before_call = self._before
+            results = step(*values)
+            step.executable.before_call = None
+        else:
+            results = step(*values)
+        self._marks.leave()
+        return results

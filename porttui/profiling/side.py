@@ -1,0 +1,128 @@
+"""One side of a comparison, in a process of its own. It runs when told to, and is otherwise still."""
+
+import gc
+import importlib
+import json
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from porttui.errors import CHECK_FAILED, PorttuiError, root_cause
+from porttui.profiling.marks import Marks, iteration_name
+
+Json = dict[str, Any]
+_MODULES = {"port": "port_side", "torch": "torch_side", "compile": "torch_side", "onnxruntime": "onnx_side"}
+_WARM_UP_SECONDS = 0.3
+# A run this long is not helped by warm caches, and too dear to repeat for their sake.
+_LONG_SECONDS = 0.5
+_MOST_RUNS = 1000
+_MOST_TRACED_RUNS = 20
+
+
+@dataclass
+class Side:
+    """`run` and `traced` return once the device has finished."""
+
+    label: str
+    run: Callable[[], object]
+    traced: Callable[[], object] | None = None
+    facts: Json = field(default_factory=dict)
+
+
+def _timed(run: Callable[[], object], seconds: float, least: int, most: int) -> list[float]:
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < least or (time.perf_counter() < deadline and len(times) < most):
+        started = time.perf_counter()
+        run()
+        times.append((time.perf_counter() - started) * 1e3)
+    return times
+
+
+def _settle() -> None:
+    """Wait for the thread pools to stop spinning, as they would take cores from the next side."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
+
+
+def _peak_megabytes() -> float | None:
+    # Not getrusage, whose peak is inherited from the parent.
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return round(int(found[1]) * 1024 / 1e6, 1) if found else None
+
+
+def _marked(marks: Marks, run: Callable[[], object], name: str) -> Callable[[], None]:
+    encoded = name.encode()
+
+    def iteration() -> None:
+        marks.push(encoded)
+        run()
+        marks.leave()
+        marks.pop()
+
+    return iteration
+
+
+def _serve(request: Json, reply: Callable[[Json], None]) -> None:
+    name, seconds = request["side"], request["turn_seconds"]
+    marks = Marks(request["profiler"] == "nsys") if request["profiler"] else None
+    side: Side = importlib.import_module(f"porttui.profiling.{_MODULES[request['kind']]}").load(request, marks)
+    side.run()
+    first_result = time.monotonic()
+    is_long = min(_timed(side.run, _WARM_UP_SECONDS, 1, _MOST_RUNS)) > _LONG_SECONDS * 1e3
+    if marks and side.traced:
+        side.traced()
+        marks.leave()
+    gc.collect()
+    gc.freeze()  # Or a collection would walk all of torch in the middle of a run.
+    _settle()
+    reply({"label": side.label, "first_result": first_result, **side.facts})
+    least = 1 if is_long else 3
+    for _ in sys.stdin:
+        if not is_long:
+            side.run()  # The other sides have emptied the caches since the last turn.
+        if marks and side.traced:
+            whole = _marked(marks, side.run, iteration_name(name, traced=False))
+            traced = _marked(marks, side.traced, iteration_name(name))
+            times = _timed(whole, seconds / 2, min(least, 2), _MOST_TRACED_RUNS)
+            _timed(traced, seconds / 2, min(least, 2), _MOST_TRACED_RUNS)
+        else:
+            times = _timed(side.run, seconds, least, _MOST_RUNS)
+        _settle()
+        reply({"times": times})
+    marked = {"units": marks.units, "marked": marks.count, "ranges": marks.ranges} if marks else {}
+    reply({"peak_memory_mb": _peak_megabytes(), **marked})
+
+
+def main() -> None:
+    request = json.loads(sys.argv[1])
+    replies = os.fdopen(request["replies"], "w")
+    os.set_inheritable(request["replies"], False)
+    warnings.simplefilter("ignore")
+
+    def reply(message: Json) -> None:
+        print(json.dumps(message), file=replies, flush=True)
+
+    try:
+        _serve(request, reply)
+    except PorttuiError as error:
+        reply({"error": error.as_json()})
+    except Exception as error:
+        failure = PorttuiError(root_cause(error), "`porttui run` checks the model.", CHECK_FAILED)
+        reply({"error": failure.as_json()})
+    if request["profiler"] != "nsys":  # nsys saves its buffers on a normal exit.
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""The README's walk-through, by keys, with the real compiler and the real nsys."""
+
+import re
+import shlex
+import sys
+import textwrap
+from pathlib import Path
+
+from helpers import porttui
+from screen.driving import screen
+
+ROOT = Path(__file__).parents[2]
+EDITOR = """
+import pathlib, sys
+body, kernel = map(pathlib.Path, sys.argv[1:])
+head, end_of_signature, _ = kernel.read_text().partition("    ) raises:\\n")
+kernel.write_text(head + end_of_signature + body.read_text())
+"""
+
+
+def readme_body():
+    [code] = re.findall(r"```mojo\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    return textwrap.indent(textwrap.dedent(code), " " * 8)
+
+
+async def test_port_the_demo(tmp_path, monkeypatch):
+    (tmp_path / "body.mojo").write_text(readme_body())
+    monkeypatch.setenv("VISUAL", shlex.join([sys.executable, "-c", EDITOR, str(tmp_path / "body.mojo")]))
+    folder = tmp_path / "demo"
+    folder.mkdir()
+    async with screen(folder) as user:
+        await user.until("Start a project")
+        await user.press("enter")
+        await user.until("Blocks a torch-free build")
+        await user.idle()
+        assert "torch" in user.row("demo::softsplat")
+        assert "Mojo" in user.row("demo::correlate")
+
+        await user.press("end", ".", "n")
+        await user.idle()
+        assert "kernels/softsplat/kernel.mojo" in user.text
+        await user.press("t")
+        await user.idle()
+        assert "FAILS" in user.row("demo::softsplat")
+        assert "torch" in user.row("demo::softsplat")
+
+        await user.press("e")
+        await user.idle()
+        assert re.search(r"Mojo +✓ pass", user.row("demo::softsplat")), user.text
+        assert "Blocks a torch-free build" not in user.text
+
+        assert "untested" in user.row("Conv")
+        await user.press("r")
+        await user.idle()
+        assert re.search(r"outputs match: \d.\de-\d\d, limit 1e-04 +quick build", user.text), user.text
+        assert "✓ pass" in user.row("Conv")
+
+        await user.press("p")
+        await user.idle()
+        assert re.search(r"PyTorch +━.* [\d.]+ ms", user.text), user.text
+        assert re.search(r"port +[━╸].* [\d.]+ ms", user.text), user.text
+        assert "Nsight Systems" in user.text
+        assert "optimised build" in user.text
+
+    again = porttui(folder, "run", "--require-max", "--json").json
+    assert (again["match"], again["compiled"], again["nodes"]["mojo"]) == (True, 0, 3)
