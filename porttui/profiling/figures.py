@@ -65,7 +65,13 @@ def in_words(found: Json) -> str:
 def milliseconds(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:,.0f} ms" if abs(value) >= 999.5 else f"{value:.3g} ms" if abs(value) >= 0.1 else f"{value:.3f} ms"
+    return (
+        f"{value:,.0f} ms"
+        if abs(value) >= 999.5
+        else f"{value:.3g} ms"
+        if abs(value) >= 0.1
+        else f"{value:.3f} ms"
+    )
 
 
 def headline(result: Json, why: str) -> str:

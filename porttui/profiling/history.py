@@ -26,7 +26,9 @@ def run_file(folder: Path, number: int) -> Path:
 
 
 def _numbers(folder: Path) -> list[int]:
-    return sorted(int(path.stem) for path in run_file(folder, 0).parent.glob("*.json") if path.stem.isdecimal())
+    return sorted(
+        int(path.stem) for path in run_file(folder, 0).parent.glob("*.json") if path.stem.isdecimal()
+    )
 
 
 def machine() -> Json:

@@ -61,7 +61,9 @@ def measure(
     if "port" in timed:
         timed["port"]["compile_seconds"] = round(totals.seconds, 1)
     if raw["busy"] > _BUSY:
-        progress.notice(f"The machine was busy: other work took {raw['busy']:.0%} of its cores. Time it again.")
+        progress.notice(
+            f"The machine was busy: other work took {raw['busy']:.0%} of its cores. Time it again."
+        )
     first, *others = sides
     ratios = {
         name: speed_up(timed[first]["round_medians_ms"], timed[name]["round_medians_ms"])

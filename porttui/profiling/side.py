@@ -76,7 +76,9 @@ def _marked(marks: Marks, run: Callable[[], object], name: str) -> Callable[[], 
 def _serve(request: Json, reply: Callable[[Json], None]) -> None:
     name, seconds = request["side"], request["turn_seconds"]
     marks = Marks(request["profiler"] == "nsys") if request["profiler"] else None
-    side: Side = importlib.import_module(f"porttui.profiling.{_MODULES[request['kind']]}").load(request, marks)
+    side: Side = importlib.import_module(f"porttui.profiling.{_MODULES[request['kind']]}").load(
+        request, marks
+    )
     side.run()
     first_result = time.monotonic()
     is_long = min(_timed(side.run, _WARM_UP_SECONDS, 1, _MOST_RUNS)) > _LONG_SECONDS * 1e3

@@ -45,7 +45,9 @@ def read_trace(path: Path, shown: object = None) -> Trace:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as database:
             database.text_factory = lambda raw: raw.decode(errors="replace")
-            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type='table'")}
+            tables = {
+                name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type='table'")
+            }
             trace = _read(database, tables)
     except (sqlite3.Error, TypeError, ValueError) as error:
         raise PorttuiError(f"{shown or path} is not a whole nsys export: {error}.", hint) from None
@@ -69,8 +71,12 @@ def _read(database: sqlite3.Connection, tables: set[str]) -> Trace:
                 trace.ranges.append(Range(int(start), int(end), str(name), int(thread)))
     launches: dict[tuple[int, int], tuple[int | None, int]] = {}
     if _CALLS in tables:  # A correlation number is unique only within a process.
-        query = f"SELECT globalTid, correlationId, start FROM {_CALLS} WHERE globalTid + correlationId NOTNULL"
-        launches = {(thread >> 24, number): (thread, int(at)) for thread, number, at in database.execute(query)}
+        query = (
+            f"SELECT globalTid, correlationId, start FROM {_CALLS} WHERE globalTid + correlationId NOTNULL"
+        )
+        launches = {
+            (thread >> 24, number): (thread, int(at)) for thread, number, at in database.execute(query)
+        }
     for table in sorted(tables & _WORK.keys()):
         query = f"SELECT end - start, globalPid >> 24, correlationId FROM {table}"
         for length, process, number in database.execute(query):
@@ -94,7 +100,9 @@ def _owned(ranges: list[Range], work: list[Work]) -> tuple[Counter[str], Counter
             nanoseconds[name] += sums[thread][last] - sums[thread][first]
             depths[thread][first] += 1
             depths[thread][last] -= 1
-    inside = [i for t, items in threads.items() for i, d in zip(items, accumulate(depths[t]), strict=False) if d]
+    inside = [
+        i for t, items in threads.items() for i, d in zip(items, accumulate(depths[t]), strict=False) if d
+    ]
     return counts, nanoseconds, inside
 
 

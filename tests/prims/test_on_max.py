@@ -58,7 +58,11 @@ def check(trace, executable):
         # A sum of products rounds in proportion to its terms, not to its result.
         is_sum = name.startswith(("conv", "matmul", "pool", "attention"))
         floor = (
-            2e-5 * np.abs(wanted[np.isfinite(wanted)]).max(initial=5) if is_sum else 1e-12 if wanted.dtype == np.float64 else 1e-6
+            2e-5 * np.abs(wanted[np.isfinite(wanted)]).max(initial=5)
+            if is_sum
+            else 1e-12
+            if wanted.dtype == np.float64
+            else 1e-6
         )
         np.testing.assert_allclose(
             got, wanted, 1e-10 if wanted.dtype == np.float64 else 2e-5, floor, err_msg=name
