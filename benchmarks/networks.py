@@ -31,7 +31,7 @@ def _untrained(name, batch):
         )  # fmt: skip
         return net, (torch.randn(batch, 1, 28, 28),)
     if name == "interpolator":
-        # Smooth frames: warping noise would turn the flow's rounding into differences between any two runtimes.
+        # Smooth frames: warping noise would turn the flow's rounding into differences between runtimes.
         frames = nn.functional.interpolate(torch.rand(2 * batch, 3, 16, 16), size=256, mode="bicubic")
         return FlowWarper(width=96), frames.chunk(2)
     from transformers import MobileNetV2Config, MobileNetV2ForImageClassification

@@ -1,4 +1,4 @@
-"""Time the port beside PyTorch eager, torch.compile and onnxruntime: all sides in one run, with the same threads.
+"""Time the port beside PyTorch eager, torch.compile and onnxruntime, in one run with the same threads.
 
     python benchmarks/speed.py FOLDER [NAME...] [--batches 1 8] [--prepare] [--no-compile]
 
@@ -90,9 +90,8 @@ def main():
 
     peak, ratios = matmul_peak(), []
     print(f"Matmul peak: {peak:.0f} GFLOP/s. Times are medians in ms, memory is peak MB.\n")
-    print(
-        "| model | batch | port | eager | torch.compile | onnxruntime | port / fastest peer | of peak | memory: port, eager |"
-    )
+    print("| model | batch | port | eager | torch.compile | onnxruntime ", end="")
+    print("| port / fastest peer | of peak | memory: port, eager |")
     print("|---" * 9 + "|")
     for (name, batch), folder in projects.items():
         if not (stored := folder / "result.json").exists():
@@ -107,9 +106,8 @@ def main():
         memory = ", ".join(f"{result['sides'][side]['peak_memory_mb']:.0f}" for side in ("port", "torch"))
         print(f"| {name} | {batch} | {shown} | {ratio:.2f} | {share:.0%} | {memory} |", flush=True)
     if ratios:
-        print(
-            f"\nWithout mnist: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}."
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nWithout mnist: geometric mean {mean:.2f}, worst {max(ratios):.2f}.")
 
 
 if __name__ == "__main__":

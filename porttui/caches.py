@@ -42,7 +42,7 @@ def remove(folders: list[Path]) -> int:
 
 
 def trim_shared(limit: int = MAX_SHARED_BYTES) -> None:
-    """Delete the least recently used compiled files that do not fit. The index of graphs is small, and stays."""
+    """Delete the least recently used compiled files that do not fit. The small index of graphs stays."""
     room = limit
     for _, size, path in sorted(_files([f for f in shared_caches() if f.name != "graphs"]), reverse=True):
         if (room := room - size) < 0:

@@ -37,7 +37,7 @@ def edit(app: App[Any], file: Path, line: int = 1) -> str | None:
         try:
             code = subprocess.run(editor_command(file, line), check=False).returncode
         except (OSError, ValueError, KeyboardInterrupt) as error:
-            return f"The editor did not run: {error}. Set $EDITOR, or edit {file} yourself: saving it is noticed."
+            return f"The editor did not run: {error}. Set $EDITOR, or edit {file} yourself: saves are seen."
         return f"The editor ended with code {code}." if code else None
 
     try:

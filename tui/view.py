@@ -28,7 +28,7 @@ class View:
 
     @property
     def node(self) -> Json:
-        """The selected node, or the one that stands for the selected op: its first failing use, else its first."""
+        """The selected node, or one that stands for the selected op: its first failure, else its first."""
         if self.row is None or not self.row.op or not self.row.nodes:
             return {}
         nodes = self.snapshot.nodes

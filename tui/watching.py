@@ -1,4 +1,4 @@
-"""Notice edits made outside the screen. Polling a few files works on every file system and with every editor."""
+"""Notice edits made outside the screen. Polling a few files works with every file system and editor."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -68,7 +68,7 @@ def _frames(array: Array) -> Array | None:
 def _triples(
     actual: Mapping[str, Array], expected: Mapping[str, Array]
 ) -> Iterator[tuple[str, int, list[Array], float]]:
-    """For each frame of each image output: the reference, the port and their difference in RGB, and its peak."""
+    """Per frame of each image output: the reference, the port and their difference in RGB, and its peak."""
     for name, array in expected.items():
         ours, theirs = _frames(actual[name]), _frames(array)
         if ours is None or theirs is None or ours.shape != theirs.shape:

@@ -10,4 +10,4 @@ def place(row: dict[str, Any]) -> str:
 
 
 def counts(nodes: dict[str, int]) -> str:
-    return f"{nodes['total']:,} nodes: MAX {nodes['max']:,}, Mojo {nodes['mojo']:,}, fallback {nodes['fallback']:,}"
+    return "{total:,} nodes: MAX {max:,}, Mojo {mojo:,}, fallback {fallback:,}".format(**nodes)

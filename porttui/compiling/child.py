@@ -57,7 +57,7 @@ def main(folder: Path) -> None:
             add_graph(module, name, program, DeviceRef.from_device(device), request.packages)
         except Exception as error:
             errors[name] = _describe(error, program.sources())
-    # MAX's own cache ignores graphs' names, and would answer with another compile's. A constant tells them apart.
+    # MAX's own cache ignores graphs' names, and would answer with another compile's: a constant parts them.
     with Graph("names", input_types=[], module=module) as names:
         names.output(ops.constant(np.frombuffer(digest(list(request.programs)).encode(), np.uint8).copy()))
     if not errors:

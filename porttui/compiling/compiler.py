@@ -38,7 +38,7 @@ totals = Totals()
 def compiled(
     programs: Mapping[str, Program], device: str, architecture: str | None = None
 ) -> Iterator[tuple[Path, dict[str, str]]]:
-    """One uncached compile. Yields a temporary MEF, whose graphs have the given names, and any errors by name.
+    """One uncached compile. Yields a temporary MEF, with graphs of the given names, and any errors by name.
 
     An error under WHOLE_COMPILE could be any program's. With any error there is no MEF.
     """

@@ -59,7 +59,7 @@ def _find(tables: Any, selector: str) -> tuple[Any, str] | None:
     if selector in tables and isinstance(tables[selector], Mapping):
         return tables, selector
     for name, table in tables.items():
-        if isinstance(table, Mapping) and selector.startswith(f"{name}."):
-            if found := _find(table, selector.removeprefix(f"{name}.")):
-                return found
+        is_parent = isinstance(table, Mapping) and selector.startswith(f"{name}.")
+        if is_parent and (found := _find(table, selector.removeprefix(f"{name}."))):
+            return found
     return None

@@ -52,7 +52,7 @@ def parse_project(folder: Path, text: str) -> Project:
     try:
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = 'Mend that line. Quote names with `:`, `*` or `/`, as in [ops."my::op"], and write paths with `/`.'
+        hint = 'Mend that line. Quote names with `:`, `*` or `/`, as in [ops."my::op"]. Write paths with `/`.'
         raise PorttuiError(f"{folder / FILE_NAME} is not valid TOML: {error}.", hint) from None
     return _Reader(folder, text).project(document)
 

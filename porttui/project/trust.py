@@ -1,4 +1,4 @@
-"""Which projects the user has agreed to run code from. Kept outside them, so a project cannot vouch for itself."""
+"""The projects that the user has agreed to run code from. Kept outside them, so none can vouch for itself."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ def trust(folder: Path) -> None:
 
 
 def _is_onnx(model: Path) -> bool:
-    """By content, as the importer judges it: every format that can hold code is Python source or a zip file."""
+    """By content, as the importer judges it: every format that can hold code is Python or a zip file."""
     try:
         with model.open("rb") as file:
             return model.suffix == ".onnx" and file.read(1) == b"\x08"

@@ -71,7 +71,7 @@ class Hybrid:
         failed = [segment for segment in self.segments if not segment.executable.is_loaded]
         if optimised := [segment.nodes[0] for segment in failed if segment.mode == "optimised"]:
             progress.notice(
-                f"A segment runs on the quick build, as MAX cannot compile it whole: {summarised(error.cause)}"
+                f"A segment runs on the quick build, as it does not compile whole: {summarised(error.cause)}"
             )
             self._demoted.update(optimised)
         elif error.causes:
@@ -98,7 +98,7 @@ class Hybrid:
         return finished
 
     def run(self, inputs: Sequence[Any], runner: Runner | None = None) -> list[Any]:
-        """Inputs and outputs in the model's order: arrays, Buffers or torch tensors, with no conversion at the ends."""
+        """In the model's order: arrays, Buffers or torch tensors, with no conversion at the ends."""
         while True:
             self.prepare()
             try:

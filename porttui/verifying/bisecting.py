@@ -25,7 +25,7 @@ _LONGEST_RUN_TO_THIN = 12
 
 
 def segment_of(port: Port, nodes: Run, mode: str) -> Segment:
-    """Only the values that the rest of the model reads are outputs, so the others can fuse as they do there."""
+    """Only the values that the rest of the model reads are outputs, so the others fuse as they do there."""
     inside = set(nodes)
     needed = {value for node in port.plan if node not in inside for value in used_values(node)}
     return Segment(port, nodes, mode, lambda value: value in needed or value.is_graph_output())

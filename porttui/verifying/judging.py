@@ -37,7 +37,7 @@ def worst_of(comparisons: Sequence[Comparison]) -> Comparison:
 
 
 def compare_closely(actual: Array, expected: Array, tolerance: float | None) -> Comparison:
-    """`compare`, and also against each element's own size: one huge channel must not hide a fault in the rest."""
+    """`compare`, and also against each element's own size: one huge channel must not hide another's fault."""
     found = compare(actual, expected, tolerance)
     if not found.match or not found.absolute or not is_float(expected.dtype):
         return found

@@ -30,7 +30,8 @@ class _Recorder:
             if value._mlir_value in self._names:
                 return self._names[value._mlir_value]
         elif isinstance(value, TensorType):
-            return f"TensorType({self.source(value.dtype)}, {self.source(list(value.shape))}, {self.source(value.device)})"
+            parts = (value.dtype, list(value.shape), value.device)
+            return f"TensorType({', '.join(map(self.source, parts))})"
         elif isinstance(value, DType):
             return f"DType.{value.name}"
         elif isinstance(value, DeviceRef):

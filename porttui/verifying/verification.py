@@ -162,7 +162,7 @@ class Verification:
         }
 
     def _depth(self) -> list[float]:
-        """The error in place along the model, as multiples of the limit; each point is the worst of its stretch."""
+        """The error in place along the model, in limits; each point is the worst of its stretch."""
         points = [0.0] * min(len(self.port.plan), _DEPTH_POINTS)
         for node, ratio in self._drift.items():
             at = self.port.index[node] * len(points) // len(self.port.plan)

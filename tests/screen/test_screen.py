@@ -79,7 +79,8 @@ async def test_follows_outside_edits_and_survives_a_broken_one(folder):
 
 
 async def test_asks_before_running_a_strangers_code_and_cancels(tmp_path):
-    source = "import pathlib, time\ndef build():\n    pathlib.Path(__file__).with_name('ran').touch()\n    time.sleep(900)"
+    source = "import pathlib, time\ndef build():\n"
+    source += "    pathlib.Path(__file__).with_name('ran').touch()\n    time.sleep(900)"
     (tmp_path / "model.py").write_text(source)
     (tmp_path / "port.toml").write_text('[model]\npath = "model.py:build"\n')
     async with screen(tmp_path) as user:
@@ -127,7 +128,8 @@ async def test_a_long_list_of_nodes_comes_in_pages(tmp_path):
 
 
 def test_the_screen_imports_no_heavy_library():
-    code = "import sys, porttui.cli.commands.open, porttui.tui.app, porttui.tui.starting, porttui.worker.client\n"
+    code = "import sys, porttui.cli.commands.open, porttui.tui.app, porttui.tui.starting\n"
+    code += "import porttui.worker.client\n"
     code += "print(*{'torch', 'onnx', 'onnx_ir', 'max', 'numpy'} & set(sys.modules))"
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

@@ -35,7 +35,7 @@ def epsilon(y, peak):
 
 
 def victims(port, fault, outputs):
-    """The nodes whose result `fault` changes. `outputs` maps each node to its first output in the reference."""
+    """The nodes whose result `fault` changes. `outputs` maps each node to its first reference output."""
 
     def suits(node):
         shape, y = static_shape(node.outputs[0]), np.abs(outputs[node])

@@ -67,7 +67,8 @@ def test_a_fused_fault_is_bisected_and_its_repro_fails_alone(tmp_path, monkeypat
     result = verify.run(project(tmp_path))
     assert result["fused"]["nodes"] == ["/block/MatMul", "/block/Gelu"]
     script = repro.run(tmp_path, "/block/Gelu")["path"]
-    alone = "import runpy, sys; sys.modules.update(porttui=None, torch=None, onnx=None); runpy.run_path(sys.argv[1], run_name='__main__')"
+    alone = "import runpy, sys; sys.modules.update(porttui=None, torch=None, onnx=None)\n"
+    alone += "runpy.run_path(sys.argv[1], run_name='__main__')"
     done = subprocess.run([sys.executable, "-c", alone, script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.split()[-1:]) == (1, ["DIFFERS"]), done.stderr
     assert repro.run(tmp_path, "/block/Gelu")["path"] != script

@@ -56,7 +56,8 @@ def test_no_process_outlives_the_command(tmp_path, sign):
 
 
 def test_a_crash_and_a_flood_get_a_short_plain_message(tmp_path):
-    source = "import ctypes\ndef build():\n    print('\\x1b[2J' + 'x' * 10**7, flush=True)\n    ctypes.string_at(0)"
+    source = "import ctypes\ndef build():\n"
+    source += "    print('\\x1b[2J' + 'x' * 10**7, flush=True)\n    ctypes.string_at(0)"
     outcome = porttui(project(tmp_path, source), "report", "--json", code=1)
     assert "SIGSEGV" in outcome.json["error"]["message"]
     assert len(outcome.stderr) < 100_000

@@ -21,9 +21,7 @@ def command(inputs: str | None, outputs: str | None, png: str | None, **flags: b
 
 
 def _show(result: Result) -> None:
-    say(
-        f"{counts(result['nodes'])}, in {plural(result['segments'], 'MAX segment')} ({result['build']} build)."
-    )
+    say(f"{counts(result['nodes'])}; {plural(result['segments'], 'MAX segment')} ({result['build']} build).")
     for op in result["fallback"]:
         say(f"  {op['op']} is on the fallback: {op['reason']}", "red" if result["require_max"] else "")
     # Green is for what ran on MAX.

@@ -1,4 +1,4 @@
-"""Turn `softmax(q @ k^T * scale + bias) @ v` into one call of the attention kernel, however it was exported."""
+"""Turn `softmax(q @ k^T * scale + bias) @ v` into a call of the attention kernel, however it was exported."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""Gather what follows a product into it: scales into the weights, then a bias, a residual and an activation."""
+"""Fold what follows a product into it: scales into the weights, then a bias, a residual and an activation."""
 
 import math
 from collections import Counter

@@ -8,7 +8,7 @@ import numpy as np
 from ..in_numpy import evaluate
 from ..tensor import Tensor, in_order, labelled
 
-# Given a tensor whose inputs are already rewritten, and how often each is used, gives its replacement or None.
+# Given a tensor whose inputs are rewritten, and how often each is used, gives its replacement or None.
 Rule = Callable[[Tensor, Counter[Tensor]], Tensor | None]
 
 
