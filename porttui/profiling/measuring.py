@@ -1,5 +1,6 @@
 """What `bench` and `profile` share: check the port, time the sides, and keep the result."""
 
+import pickle
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -46,7 +47,15 @@ def measure(
     del hybrid  # With its copy of the weights.
     with tempfile.TemporaryDirectory(prefix="porttui-") as scratch:
         onnx, reason = _onnx_file(port, Path(scratch)) if "onnxruntime" in sides else (None, "")
+        model, inputs = port.model, Path(scratch) / "inputs.pickle"
+        inputs.write_bytes(pickle.dumps(list(model.inputs.values())))
+        # A file's inputs have the model's names; the imported graph's are only in the same order.
+        names = list(model.inputs) if model.kind == "onnx" else [value.name for value in model.graph.inputs]
         request = {
+            "model_kind": model.kind,
+            "device": port.project.device,
+            "inputs": str(inputs),
+            "onnx_inputs": names,
             "folder": str(port.project.folder),
             "sides": [name for name in sides if name != "onnxruntime" or onnx],
             "build": "quick" if quick else "optimised",
@@ -89,9 +98,9 @@ def measure(
 
 def _side(name: str, raw: Json) -> Json:
     if "reason" in raw:
-        blank = dict.fromkeys(("median_ms", "low_ms", "high_ms"))
+        blank = dict.fromkeys(("median_ms", "low_ms", "high_ms", "peak_memory_mb"))
         return {"label": _LABELS.get(name, name), **blank, "reason": raw["reason"]}
-    kept = ("label", "startup_seconds", "compile_seconds", "peak_memory_mb", "rows_from")
+    kept = ("label", "startup_seconds", "compile_seconds", "peak_memory_mb", "startup_memory_mb", "rows_from")
     return {**{key: raw[key] for key in kept if key in raw}, **spread(raw["rounds"])}
 
 

@@ -1,32 +1,34 @@
-"""onnxruntime as a side. Imports no torch."""
-
-from pathlib import Path
+"""onnxruntime as a side. Imports neither torch nor onnx, which would count towards its memory and start-up."""
 
 import onnxruntime
 
 from porttui.errors import PorttuiError
-from porttui.importing import load_model
 from porttui.profiling.marks import Marks
-from porttui.profiling.side import Json, Side
-from porttui.project import load_project
-from porttui.reference.runtime import open_session, run_session
+from porttui.profiling.side import Json, Side, example_inputs
 
 
 def load(request: Json, marks: Marks | None) -> Side:
-    project = load_project(Path(request["folder"]))
-    model = load_model(project)
-    session = open_session(Path(request["onnx"]), project.device, optimise=True, threads=request["threads"])
-    label = "onnxruntime" if model.kind == "onnx" else "onnxruntime (the imported graph)"
-    # A file's inputs have the model's names; the imported graph's are only in the same order.
-    names = model.inputs if model.kind == "onnx" else [value.name or "" for value in model.graph.inputs]
-    feeds = dict(zip(names, model.inputs.values(), strict=True))
-    if project.device == "cpu":
-        return Side(label, lambda: run_session(session, feeds))
-    if "CUDAExecutionProvider" not in session.get_providers():
+    device, options = request["device"], onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = request["threads"]
+    index = int(device.partition(":")[2] or 0)
+    gpu = [] if device == "cpu" else [("CUDAExecutionProvider", {"device_id": index, "use_tf32": 0})]
+    if gpu and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         raise PorttuiError("this onnxruntime has no GPU support; `pip install onnxruntime-gpu` adds it")
-    binding, index = session.io_binding(), int(project.device.partition(":")[2] or 0)
-    for name, array in feeds.items():
-        binding.bind_ortvalue_input(name, onnxruntime.OrtValue.ortvalue_from_numpy(array, "cuda", index))
-    for output in session.get_outputs():
-        binding.bind_output(output.name, "cuda", index)
-    return Side(label, lambda: (session.run_with_iobinding(binding), binding.synchronize_outputs()))
+    providers = [*gpu, "CPUExecutionProvider"]
+    session = onnxruntime.InferenceSession(request["onnx"], options, providers, enable_fallback=False)
+    feeds = dict(zip(request["onnx_inputs"], example_inputs(request), strict=True))
+    label = "onnxruntime" if request["model_kind"] == "onnx" else "onnxruntime (the imported graph)"
+    if gpu:
+        binding = session.io_binding()
+        for name, array in feeds.items():
+            binding.bind_ortvalue_input(name, onnxruntime.OrtValue.ortvalue_from_numpy(array, "cuda", index))
+        for output in session.get_outputs():
+            binding.bind_output(output.name, "cuda", index)
+        return Side(label, lambda: (session.run_with_iobinding(binding), binding.synchronize_outputs()))
+    types = "".join(value.type for value in (*session.get_inputs(), *session.get_outputs()))
+    if "bfloat16" not in types and "float8" not in types:
+        return Side(label, lambda: session.run(None, feeds))
+    from porttui.reference.runtime import run_session
+
+    return Side(label, lambda: run_session(session, feeds))

@@ -1,5 +1,7 @@
 """The port as a side. Imports no torch, unless a node is on the fallback."""
 
+import mmap
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +10,9 @@ from typing import Any
 import onnx_ir as ir
 from max.driver import Buffer
 
+from porttui.graph.model import Model
 from porttui.graph.nodes import op_name, origin
+from porttui.importing.weights import MappedTensor
 from porttui.prims.buffers import device_named, to_buffer
 from porttui.prims.custom import library_kernel
 from porttui.prims.passes.rewriting import site_of
@@ -46,6 +50,10 @@ def load(request: Json, marks: Marks | None) -> Side:
     if marks:
         hybrid.run(inputs)  # A node may yet move to the fallback, which changes the steps.
     hybrid.prepare()
+    _release_weights(port.model)
+    threads = _max_threads()
+    if threads and (torch := sys.modules.get("torch")):
+        torch.set_num_threads(threads)
     wait = synchroniser(hybrid)
     tracer = marks and _Tracer(hybrid, marks)
 
@@ -53,8 +61,22 @@ def load(request: Json, marks: Marks | None) -> Side:
         hybrid.run(inputs, runner)
         wait()
 
-    facts = {"threads": _max_threads(), "build": hybrid.build}
+    facts = {"threads": threads, "build": hybrid.build}
     return Side(f"port, {hybrid.build} build", run, tracer and (lambda: run(tracer)), facts)
+
+
+def _release_weights(model: Model) -> None:
+    """MAX runs on laid-out copies. The file's pages leave memory, and come back if the fallback reads them."""
+    files = set()
+    for value in model.graph.initializers.values():
+        if isinstance(value.const_value, MappedTensor):
+            owner: Any = value.const_value.raw
+            while hasattr(owner, "base"):
+                owner = owner.base
+            files.add(getattr(owner, "obj", None))
+    for file in files:
+        if isinstance(file, mmap.mmap):
+            file.madvise(mmap.MADV_DONTNEED)
 
 
 def _max_threads() -> int | None:

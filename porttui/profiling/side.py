@@ -1,14 +1,17 @@
 """One side of a comparison, in a process of its own. It runs when told to, and is otherwise still."""
 
+import ctypes
 import gc
 import importlib
 import json
 import os
+import pickle
 import re
 import sys
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,6 +36,10 @@ class Side:
     run: Callable[[], object]
     traced: Callable[[], object] | None = None
     facts: Json = field(default_factory=dict)
+
+
+def example_inputs(request: Json) -> list[Any]:
+    return list(pickle.loads(Path(request["inputs"]).read_bytes()))
 
 
 def _timed(run: Callable[[], object], seconds: float, least: int, most: int) -> list[float]:
@@ -61,6 +68,13 @@ def _peak_megabytes() -> float | None:
     return round(int(found[1]) * 1024 / 1e6, 1) if found else None
 
 
+def _forget_peak() -> None:
+    """Give back what loading has freed, and have Linux count the peak afresh."""
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+
+
 def _marked(marks: Marks, run: Callable[[], object], name: str) -> Callable[[], None]:
     encoded = name.encode()
 
@@ -81,6 +95,9 @@ def _serve(request: Json, reply: Callable[[Json], None]) -> None:
     )
     side.run()
     first_result = time.monotonic()
+    gc.collect()
+    startup_memory = _peak_megabytes()
+    _forget_peak()
     is_long = min(_timed(side.run, _WARM_UP_SECONDS, 1, _MOST_RUNS)) > _LONG_SECONDS * 1e3
     if marks and side.traced:
         side.traced()
@@ -88,7 +105,9 @@ def _serve(request: Json, reply: Callable[[Json], None]) -> None:
     gc.collect()
     gc.freeze()  # Or a collection would walk all of torch in the middle of a run.
     _settle()
-    reply({"label": side.label, "first_result": first_result, **side.facts})
+    reply(
+        {"label": side.label, "first_result": first_result, "startup_memory_mb": startup_memory, **side.facts}
+    )
     least = 1 if is_long else 3
     for _ in sys.stdin:
         if not is_long:
@@ -122,7 +141,7 @@ def main() -> None:
     except Exception as error:
         failure = PorttuiError(root_cause(error), "`porttui run` checks the model.", CHECK_FAILED)
         reply({"error": failure.as_json()})
-    if request["profiler"] != "nsys":  # nsys saves its buffers on a normal exit.
+    if request["profiler"] not in ("nsys", "ncu"):  # nsys saves its buffers on a normal exit.
         os._exit(0)
 
 

@@ -27,6 +27,8 @@ class Work(NamedTuple):
 
     nanoseconds: int
     is_kernel: bool
+    process: int
+    start: int
     thread: int | None
     launched: int
 
@@ -78,9 +80,10 @@ def _read(database: sqlite3.Connection, tables: set[str]) -> Trace:
             (thread >> 24, number): (thread, int(at)) for thread, number, at in database.execute(query)
         }
     for table in sorted(tables & _WORK.keys()):
-        query = f"SELECT end - start, globalPid >> 24, correlationId FROM {table}"
-        for length, process, number in database.execute(query):
-            trace.work.append(Work(int(length), _WORK[table], *launches.get((process, number), (None, 0))))
+        query = f"SELECT start, end, globalPid >> 24, correlationId FROM {table}"
+        for start, end, process, number in database.execute(query):
+            launch = launches.get((process, number), (None, 0))
+            trace.work.append(Work(int(end) - int(start), _WORK[table], process, int(start), *launch))
     return trace
 
 

@@ -1,0 +1,69 @@
+"""Run the rounds under nsys, and get each side's ranges back."""
+
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from porttui import progress
+from porttui.errors import CHECK_FAILED, PorttuiError
+from porttui.files import read_json, write_json
+from porttui.profiling import nsight
+from porttui.profiling.marks import PREFIX, Range
+from porttui.profiling.trace import Trace, read_trace
+
+Json = dict[str, Any]
+KEPT_REPORTS = 10
+_HINT = "`porttui doctor` tries nsys; `porttui profile --timer` does without it."
+
+
+def under_nsys(nsys: Path, scratch: Path, request: Json) -> Json:
+    """As `run_rounds`, with a `trace` for each side that has units. The report stays in `scratch`."""
+    progress.step("timing under nsys")
+    write_json(scratch / "request.json", request)
+    command = [sys.executable, "-P", "-m", "porttui.profiling.rounds", scratch]
+    report = nsight.record(nsys, command, scratch, gpu=request["device"] != "cpu")
+    raw = read_json(scratch / "rounds.json")
+    if "error" in raw:
+        raise PorttuiError(**raw["error"])
+    if not raw:
+        raise PorttuiError("nsys ended before the model had been timed.", _HINT, CHECK_FAILED)
+    progress.step("reading the trace")
+    try:
+        trace = read_trace(nsight.export(nsys, report, scratch), f"The trace from {nsys}")
+    except PorttuiError as error:
+        raise PorttuiError(error.message, _HINT, CHECK_FAILED) from None
+    for name, side in raw["sides"].items():
+        if side.get("units"):
+            side["trace"] = _of_side(trace, name, side["marked"], nsys)
+    return raw
+
+
+def _of_side(trace: Trace, side: str, expected: int, nsys: Path) -> Trace:
+    processes = {found.process for found in trace.ranges if found.name.startswith(f"{PREFIX}{side} ")}
+    ranges = [found for found in trace.ranges if found.process in processes]
+    if (count := sum(found.name.startswith(PREFIX) for found in ranges)) != expected:
+        message = f"{nsys} dropped ranges: its trace has {count:,} of the {side} side's {expected:,}."
+        raise PorttuiError(message, _HINT, CHECK_FAILED)
+    return Trace(ranges, [work for work in trace.work if work.process in processes])
+
+
+def own_trace(side: Json) -> Trace:
+    """What a side timed with its own clock."""
+    return Trace([Range(*found) for found in side["ranges"]], [])
+
+
+def private_folder(results: Path) -> Path:
+    folder = results / "traces"
+    folder.mkdir(exist_ok=True)
+    folder.chmod(0o700)
+    return folder
+
+
+def keep_report(report: Path, destination: Path) -> None:
+    """Only the newest are kept, as they are large and hold secrets."""
+    shutil.move(report, destination)
+    destination.chmod(0o600)
+    reports = sorted(destination.parent.glob(f"*{destination.suffix}"), key=lambda path: path.stat().st_mtime)
+    for old in reports[:-KEPT_REPORTS]:
+        old.unlink(missing_ok=True)
