@@ -3,29 +3,29 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .. import prims as px
 from ..prims import Tensor
+from ..prims.tensor import dtype_named
 
 # Integers that older opsets give as an attribute, and newer ones as an input.
 Ints = Tensor | Sequence[int]
 
-_DTYPES: dict[int, type[np.generic]] = {
-    1: np.float32,
-    2: np.uint8,
-    3: np.int8,
-    4: np.uint16,
-    5: np.int16,
-    6: np.int32,
-    7: np.int64,
-    9: np.bool_,
-    10: np.float16,
-    11: np.float64,
-    12: np.uint32,
-    13: np.uint64,
-    16: ml_dtypes.bfloat16,
+_DTYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    16: "bfloat16",
 }
 
 
@@ -35,7 +35,7 @@ def dtype_from(code: int) -> np.dtype[Any]:
         raise px.Declined(
             f"MAX does not compute with ONNX data type {code} (a string, complex or sub-byte type)"
         )
-    return np.dtype(_DTYPES[code])
+    return dtype_named(_DTYPES[code])
 
 
 def ints(value: Ints | None) -> list[int]:

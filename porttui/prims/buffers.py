@@ -3,12 +3,11 @@
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from max.driver import CPU, Accelerator, Buffer, Device
 from max.dtype import DType
 
-from .tensor import Array, Type
+from .tensor import Array, Type, dtype_named
 
 # A panel of weights is one cache line.
 _ALIGNMENT = 64
@@ -25,8 +24,7 @@ def max_dtype(dtype: np.dtype[Any]) -> Any:
 
 
 def type_of(buffer: Buffer) -> Type:
-    name = buffer.dtype.name
-    return Type(np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name), tuple(buffer.shape))
+    return Type(dtype_named(buffer.dtype.name), tuple(buffer.shape))
 
 
 def to_buffer(value: Any, device: str = "cpu") -> Buffer:

@@ -9,6 +9,7 @@ from .buffers import aligned, max_dtype, to_buffer
 from .in_numpy import evaluate
 from .program import Program
 from .schedule import Call, Schedule, Slot
+from .tensor import Tensor
 
 # A slot's number, and the dtype and shape to view it as, unless it has them already.
 _Read = tuple[int, tuple[Any, tuple[int, ...]] | None]
@@ -20,6 +21,10 @@ class KernelError(Exception):
     def __init__(self, message: str, labels: tuple[int, ...]) -> None:
         super().__init__(message)
         self.labels = labels
+
+
+def folded(constant: Tensor, device: str) -> Buffer:
+    return to_buffer(aligned(evaluate([constant])[0]), device)
 
 
 class Executable:
@@ -34,12 +39,14 @@ class Executable:
     def is_loaded(self) -> bool:
         return self._steps is not None
 
-    def load(self, model_of: Callable[[Program], Any]) -> None:
+    def load(
+        self, model_of: Callable[[Program], Any], buffer_of: Callable[[Tensor, str], Buffer] = folded
+    ) -> None:
         """Fold the weights, and bind each call to its compiled `max.engine.Model`."""
         schedule = self.schedule
         self._start: list[Any] = [None] * schedule.slots
         for number, (tensor, on_host) in schedule.constants.items():
-            self._start[number] = to_buffer(aligned(evaluate([tensor])[0]), "cpu" if on_host else self.device)
+            self._start[number] = buffer_of(tensor, "cpu" if on_host else self.device)
         held = {number: tensor.type for number, (tensor, _) in schedule.constants.items()}
         held |= {slot.number: slot.type for call in schedule.calls for slot in call.outputs}
         held |= dict(enumerate(schedule.inputs))

@@ -33,6 +33,15 @@ class Type(NamedTuple):
     shape: tuple[Any, ...]
 
 
+def dtype_named(name: str) -> np.dtype[Any]:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes  # Only here, so that an export with no such dtype does not need it.
+
+        return np.dtype(getattr(ml_dtypes, name))
+
+
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.name in FLOATS
 
