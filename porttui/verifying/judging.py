@@ -76,4 +76,5 @@ def picks_equals(node: ir.Node, data: Array, actual: Sequence[Array], expected: 
     if not is_distinct or ours.min() < 0 or ours.max() >= data.shape[axis]:
         return False
     values_agree = all(np.array_equal(a, b) for a, b in zip(actual[:-1], expected[:-1], strict=True))
-    return values_agree and np.array_equal(*(np.take_along_axis(data, i, axis) for i in (ours, theirs)))
+    picked, wanted = (np.take_along_axis(data, i, axis) for i in (ours, theirs))
+    return values_agree and np.array_equal(picked, wanted)

@@ -118,7 +118,8 @@ class Sweep:
     ) -> None:
         node, check = finding.node, finding.check
         inputs = [self.ours[value] for value in step.inputs]
-        if isinstance(results := _run(step, inputs), str):
+        results = _run(step, inputs)
+        if isinstance(results, str):
             return
         tolerance = self.port.tolerance_of(node)
         found = worst_of(

@@ -99,8 +99,13 @@ class Sampler:
 
     def _time(self) -> float:
         fallback, tensors = fallback_for(self.node, self.model, self.device), self._tensors(self.real)
-        wait: Callable[[], None] = (lambda: None) if self.device == "cpu" else torch.cuda.synchronize
-        return median_milliseconds(lambda: (fallback(*tensors), wait()))
+
+        def call() -> None:
+            fallback(*tensors)
+            if self.device != "cpu":
+                torch.cuda.synchronize()
+
+        return median_milliseconds(call)
 
     def other_sizes(self) -> Iterator[Made]:
         seen = [self._shapes()]

@@ -75,9 +75,8 @@ def _node(node: Json, width: int) -> Iterator[RenderableType]:
     }
     yield ""
     titles = [text(name.replace("_", " "), "title") for name in sides]
-    yield grid(
-        [["", *titles], *([text(label, "faint"), *map(cell, sides.values())] for label, cell in rows.items())]
-    )
+    cells = [[text(label, "faint"), *(text(show(f)) for f in sides.values())] for label, show in rows.items()]
+    yield grid([[text(""), *titles], *cells])
     if heat := node["figures"].get("heat"):
         yield heading("Error alone") + line(
             ("  last two axes; ", "faint"), ("▒", "bad"), (" is over the limit", "faint")
