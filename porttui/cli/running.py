@@ -12,7 +12,7 @@ from porttui.errors import CHECK_FAILED
 from porttui.project.trust import trust
 
 Result = dict[str, Any]
-_RUN_NO_PROJECT_CODE = ("doctor", "clean")
+_RUN_NO_PROJECT_CODE = ("doctor", "clean", "history", "trace")
 
 
 def _remember(ctx: click.Context, option: click.Parameter, value: object) -> None:

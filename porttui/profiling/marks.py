@@ -1,16 +1,13 @@
 """Mark stretches of a run: as NVTX ranges for nsys, or with our own clock."""
 
 import ctypes
-import re
 import time
 from importlib import metadata
 from typing import Any, NamedTuple
 
 from porttui.errors import MISSING_TOOL, PorttuiError
+from porttui.profiling.names import PREFIX
 from porttui.text import printable
-
-PREFIX = "porttui:"
-_UNIT = re.compile(rf"{PREFIX}(\d+) ")
 
 
 class Range(NamedTuple):
@@ -24,15 +21,6 @@ class Range(NamedTuple):
     @property
     def process(self) -> int:
         return self.thread >> 24
-
-
-def iteration_name(side: str, traced: bool = True) -> str:
-    return f"{PREFIX}{side} {'op by op' if traced else 'whole'}"
-
-
-def unit_number(name: str) -> int | None:
-    found = _UNIT.match(name)
-    return int(found[1]) if found else None
 
 
 def load_nvtx() -> ctypes.CDLL:

@@ -45,7 +45,7 @@ def find(tool: str, project: Project | None = None) -> Path | None:
             message = f"{source} names {named} as {tool}, and there is no such program."
             raise PorttuiError(message, "Correct or remove that setting.", MISSING_TOOL)
     usual = [folder for pattern in _USUAL_FOLDERS for folder in sorted(glob.glob(pattern), reverse=True)]  # noqa: PTH207
-    folders = [os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent), *usual]
+    folders = [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath), *usual]
     found = shutil.which(tool, path=os.pathsep.join(folders))
     return Path(found).absolute() if found else None
 

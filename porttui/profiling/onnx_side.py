@@ -1,4 +1,4 @@
-"""onnxruntime as a side. Imports neither torch nor onnx, which would count towards its memory and start-up."""
+"""onnxruntime as a side. Imports neither torch nor onnx, which would count towards its memory."""
 
 import onnxruntime
 

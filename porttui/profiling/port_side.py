@@ -61,12 +61,12 @@ def load(request: Json, marks: Marks | None) -> Side:
         hybrid.run(inputs, runner)
         wait()
 
-    facts = {"threads": threads, "build": hybrid.build}
+    facts = {"threads": threads, "segments": [[n.name for n in s.nodes] for s in hybrid.segments]}
     return Side(f"port, {hybrid.build} build", run, tracer and (lambda: run(tracer)), facts)
 
 
 def _release_weights(model: Model) -> None:
-    """MAX runs on laid-out copies. The file's pages leave memory, and come back if the fallback reads them."""
+    """MAX runs on laid-out copies. The file's pages leave memory, and return if the fallback reads them."""
     files = set()
     for value in model.graph.initializers.values():
         if isinstance(value.const_value, MappedTensor):
@@ -92,10 +92,11 @@ class _Tracer:
 
     def __init__(self, hybrid: Hybrid, marks: Marks) -> None:
         self._port, self._marks = hybrid.port, marks
+        self._segment_of = {n: number for number, s in enumerate(hybrid.segments) for n in s.nodes}
         self._steps = {step: (self._hand_over(step), self._step(step)) for step in hybrid.steps}
         # The calls of an optimised segment are inside its graph, where MAX marks them.
         quick = [segment for segment in hybrid.segments if segment.mode == "quick"]
-        self._calls = {id(call): self._call(call) for s in quick for call in s.executable.schedule.calls}
+        self._calls = {id(call): self._call(call, s) for s in quick for call in s.executable.schedule.calls}
 
     def _unit(self, kind: str, nodes: Iterable[ir.Node], title: str = "", **facts: object) -> bytes:
         listed = list(nodes)
@@ -103,32 +104,39 @@ class _Tracer:
         title = title or f"{ops} {origin(listed[0]).module}" if listed else title or kind
         return self._marks.unit(title, kind, [node.name or "" for node in listed], **facts)
 
+    def _segments(self, nodes: Iterable[ir.Node | None]) -> list[int]:
+        return sorted({self._segment_of[node] for node in nodes if node in self._segment_of})
+
     def _hand_over(self, step: Step) -> bytes | None:
         """It is charged to the fallback nodes that make it necessary."""
         plan = self._port.plan
         producers = dict.fromkeys(value.producer() for value in step.inputs)
         left = [node for node in producers if node is not None and not plan[node].on_max]
         if step.on_max:
-            return self._unit("hand-over", left, "hand-over to MAX") if left else None
-        crosses = len(left) < len(producers)
-        return self._unit("hand-over", step.nodes, "hand-over to PyTorch") if crosses else None
+            segments = self._segments(step.nodes)
+            return self._unit("hand-over", left, "hand-over to MAX", segments=segments) if left else None
+        if len(left) == len(producers):
+            return None
+        return self._unit("hand-over", step.nodes, "hand-over to PyTorch", segments=self._segments(producers))
 
     def _step(self, step: Step) -> bytes:
         if not isinstance(step, Segment):
             return self._unit("op", step.nodes)
+        segments = self._segments(step.nodes)
         if step.mode == "quick" or not step.executable.schedule.calls:
-            return self._unit("launch", [], "MAX segment")
+            return self._unit("launch", [], "MAX segment", segments=segments)
         [call] = step.executable.schedule.calls
         sites: dict[int, set[int]] = {}
         for primitive in call.program.steps:
             if primitive.op == "custom":
                 sites.setdefault(site_of(primitive.labels), set()).update(primitive.labels)
         listed = {site: sorted(labels) for site, labels in sites.items()}
-        return self._unit("segment", step.nodes, "MAX segment", sites=listed)
+        return self._unit("segment", step.nodes, "MAX segment", sites=listed, segments=segments)
 
-    def _call(self, call: Call) -> bytes:
+    def _call(self, call: Call, segment: Segment) -> bytes:
         copies = all(_COPY in step.params for step in call.program.steps if step.op != "result")
-        return self._unit("copy" if copies else "op", (self._port.model.nodes[i] for i in call.labels))
+        nodes = (self._port.model.nodes[label] for label in call.labels)
+        return self._unit("layout" if copies else "op", nodes, segments=self._segments(segment.nodes[:1]))
 
     def _before(self, call: Call) -> None:
         self._marks.switch(self._calls[id(call)])

@@ -1,7 +1,9 @@
 """Run the rounds under nsys, and get each side's ranges back."""
 
-import shutil
+import os
+import secrets
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,8 @@ from porttui import progress
 from porttui.errors import CHECK_FAILED, PorttuiError
 from porttui.files import read_json, write_json
 from porttui.profiling import nsight
-from porttui.profiling.marks import PREFIX, Range
+from porttui.profiling.marks import Range
+from porttui.profiling.names import PREFIX
 from porttui.profiling.trace import Trace, read_trace
 
 Json = dict[str, Any]
@@ -20,7 +23,9 @@ _HINT = "`porttui doctor` tries nsys; `porttui profile --timer` does without it.
 def under_nsys(nsys: Path, scratch: Path, request: Json) -> Json:
     """As `run_rounds`, with a `trace` for each side that has units. The report stays in `scratch`."""
     progress.step("timing under nsys")
-    write_json(scratch / "request.json", request)
+    # Only nsys's own temporary files go to `scratch`; MAX's caches depend on TMPDIR.
+    restored = {"TMPDIR": os.environ.get("TMPDIR")}
+    write_json(scratch / "request.json", {**request, "environment": restored})
     command = [sys.executable, "-P", "-m", "porttui.profiling.rounds", scratch]
     report = nsight.record(nsys, command, scratch, gpu=request["device"] != "cpu")
     raw = read_json(scratch / "rounds.json")
@@ -60,10 +65,12 @@ def private_folder(results: Path) -> Path:
     return folder
 
 
-def keep_report(report: Path, destination: Path) -> None:
-    """Only the newest are kept, as they are large and hold secrets."""
-    shutil.move(report, destination)
-    destination.chmod(0o600)
-    reports = sorted(destination.parent.glob(f"*{destination.suffix}"), key=lambda path: path.stat().st_mtime)
-    for old in reports[:-KEPT_REPORTS]:
+def keep_report(report: Path, folder: Path) -> Path:
+    """Only the newest are kept, as they are large and can hold secrets."""
+    report.chmod(0o600)
+    kept = report.replace(folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}{report.suffix}")
+    for old in sorted(folder.glob(f"*{report.suffix}"), key=lambda path: path.stat().st_mtime)[
+        :-KEPT_REPORTS
+    ]:
         old.unlink(missing_ok=True)
+    return kept

@@ -31,7 +31,8 @@ def usable_cores() -> int:
 class _Process:
     def __init__(self, name: str, request: Json) -> None:
         self.name, kind = name, name.partition("#")[0]
-        environment = {**os.environ, **request.get("environment", {})}
+        wanted = {**os.environ, **request.get("environment", {})}
+        environment = {variable: value for variable, value in wanted.items() if value is not None}
         if kind == "port" and request["is_hybrid"]:  # Or PyTorch's threads spin while MAX needs the cores.
             environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         if kind == "port" and request["profiler"] == "nsys":

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from porttui.errors import CHECK_FAILED, PorttuiError, root_cause
-from porttui.profiling.marks import Marks, iteration_name
+from porttui.profiling.marks import Marks
+from porttui.profiling.names import iteration_name
 
 Json = dict[str, Any]
 _MODULES = {"port": "port_side", "torch": "torch_side", "compile": "torch_side", "onnxruntime": "onnx_side"}
@@ -141,7 +142,7 @@ def main() -> None:
     except Exception as error:
         failure = PorttuiError(root_cause(error), "`porttui run` checks the model.", CHECK_FAILED)
         reply({"error": failure.as_json()})
-    if request["profiler"] not in ("nsys", "ncu"):  # nsys saves its buffers on a normal exit.
+    if request["profiler"] != "nsys":  # nsys saves its buffers on a normal exit.
         os._exit(0)
 
 

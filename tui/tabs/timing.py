@@ -1,12 +1,156 @@
-"""The Timing tab: where the time goes."""
+"""The Timing tab: where the time goes, and how the port has fared so far."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
 
 from rich.console import RenderableType
+from rich.text import Text
 
-from porttui.tui.look import line
+from porttui.files import read_json
+from porttui.profiling.figures import in_words
+from porttui.profiling.history import run_file
+from porttui.profiling.nsight import PRIVATE
+from porttui.tui.look import bar, grid, heading, line, milliseconds, text
+from porttui.tui.snapshot import Json
 from porttui.tui.view import View
+
+_HEIGHTS = "▁▂▃▄▅▆▇█"
+_MOST_ROWS = 14
+# A narrower pane has no room for bars.
+_WIDE = 64
 
 
 def draw(view: View) -> Iterator[RenderableType]:
-    yield line(("p", "key"), " profiles the original and the port, op by op.")
+    timing, profile = view.snapshot.timing(), view.snapshot.result("profile")
+    if timing:
+        yield from _sides(timing)
+    if not profile:
+        yield line("\n" if timing else "", ("p", "key"), " profiles the original and the port, op by op.")
+    else:
+        yield from _selection(view, profile)
+        yield heading("By op type") + _stale(profile)
+        yield _table(profile["ops"], [row["op"] for row in profile["ops"]], view)
+        yield from _advice(profile)
+    if not timing:
+        yield line(("m", "key"), " only times them, with no profiler.")
+        return
+    yield from _trend(timing["trend"], view.width)
+    if profile.get("trace"):
+        yield text(f"\nNVIDIA's viewer opens {profile['trace']}. {PRIVATE}", "faint")
+
+
+def _stale(result: Json) -> Text:
+    return text("  ~ stale: the port has changed since", "warn") if result["stale"] else Text()
+
+
+def _sides(timing: Json) -> Iterator[RenderableType]:
+    yield line((f"Run {timing['run']}", "title"), (f"  {timing['build']} build", "faint"), _stale(timing))
+    rows: list[list[str | Text]] = []
+    for name, side in timing["sides"].items():
+        label = "port" if name == "port" else side["label"].partition(" (")[0]
+        if side["median_ms"] is None:
+            rows.append([label, "", text(f"not timed: {side['reason']}", "faint")])
+        else:
+            found = timing["speed_up"].get(name)
+            rows.append([label, milliseconds(side["median_ms"]), f"port: {in_words(found)}" if found else ""])
+    yield grid(rows, right=[1])
+    if " (porttui" in (label := timing["sides"]["torch"]["label"]):
+        yield text(f"An ONNX file has no PyTorch program, so that side is {label}.", "faint")
+    if not timing["match"]:
+        yield text("✗ The outputs differ, so no speed-up is claimed.", "bad")
+    if timing["is_busy"]:
+        yield text(f"The machine was busy: other work took {timing['busy']:.0%} of its cores.", "warn")
+
+
+def _time(value: float | None) -> str:
+    return "-" if value is None else milliseconds(value)
+
+
+def _table(rows: Sequence[Json], names: Sequence[str], view: View) -> RenderableType:
+    longest = max((row["port_ms"] or 0 for row in rows), default=0) or 1
+    ops = [index for index, row in enumerate(rows) if row["kind"] in ("op", "extra")]
+    ops.sort(key=lambda index: -max(rows[index]["port_share"] or 0, rows[index]["torch_share"] or 0))
+    hidden = set(ops[_MOST_ROWS:])
+    cells: list[list[str | Text]] = [
+        [text(t, "faint") for t in ("", "calls", "PyTorch", "port", "share", "")]
+    ]
+    for row, name in (pair for i, pair in enumerate(zip(rows, names, strict=True)) if i not in hidden):
+        style = {"max": "max", "mojo": "mojo", None: "faint"}.get(row["runs_on"], "warn")
+        share = "" if row["port_share"] is None else f"{row['port_share']:.0%}"
+        label = text(f"{'! ' if row['runs_on'] == 'fallback' else ''}{name}", "" if row["count"] else "faint")
+        times = _time(row["torch_ms"]), _time(row["port_ms"])
+        cells.append(
+            [label, str(row["calls"] or ""), *times, share, bar((row["port_ms"] or 0) / longest, 8, style)]
+        )
+        cells += [[text(f"  {i['name']}", "mojo"), str(i["calls"]), "", _time(i["ms"])] for i in row["inner"]]
+    if hidden:
+        rest = [_time(sum(rows[i][f"{side}_ms"] or 0 for i in hidden)) for side in ("torch", "port")]
+        cells.append([text(f"{len(hidden):,} more", "faint"), "", *rest])
+    return grid((row[: 6 if view.width >= _WIDE else 5] for row in cells), right=[1, 2, 3, 4], wrap=0)
+
+
+@lru_cache(1)
+def _groups(path: Path, finished: float) -> dict[str, Json]:
+    """Each node's row. They are too many for the report, which is read at start-up."""
+    return {name: row for row in read_json(path).get("groups", []) for name in row["nodes"]}
+
+
+def _selection(view: View, profile: Json) -> Iterator[RenderableType]:
+    if view.row is None or not view.row.nodes:
+        return
+    groups = _groups(run_file(view.folder, profile["run"]), profile["finished"])
+    found = (groups.get(view.snapshot.nodes[index]["name"]) for index in view.row.nodes)
+    if rows := list({id(row): row for row in found if row}.values()):
+        yield heading(view.row.selector or view.row.label) + _stale(profile)
+        names = [
+            row["where"] if row["op"] == view.row.label else f"{row['op']}  {row['where']}" for row in rows
+        ]
+        yield _table(rows, names, view)
+        if len(rows) == 1:
+            yield text(rows[0]["shapes"], "faint")
+
+
+def _advice(profile: Json) -> Iterator[RenderableType]:
+    if profile["next"]:
+        yield heading("Most to gain") + line("  ", (".", "key"), (" goes there", "faint"))
+        yield grid(
+            (
+                [entry["op"], milliseconds(entry["gain_ms"]), text(entry["why"], "faint")]
+                for entry in profile["next"][:5]
+            ),
+            right=[1],
+        )
+    for island in profile["islands"][:3]:
+        yield line("\n", (island["why"], "warn"))
+
+
+def _trend(runs: Sequence[Json], width: int) -> Iterator[RenderableType]:
+    runs = runs[-max(width - 30, 2) :]
+    if len(runs) < 2:
+        return
+    stretch = max(min((width - 30) // len(runs), 3), 1)
+    longest = max(run[side] for run in runs for side in ("port_ms", "torch_ms"))
+
+    def plot(field: str, top: float, style: str) -> Text:
+        heights = (_HEIGHTS[round(7 * run[field] / top)] * stretch for run in runs)
+        # The time of a port that gives wrong answers is not progress.
+        return line(
+            *(
+                (h, style) if r["match"] else ("✗" * stretch, "bad")
+                for h, r in zip(heights, runs, strict=True)
+            )
+        )
+
+    first, last = runs[0], runs[-1]
+    yield heading("History") + text(f"  runs {first['run']} to {last['run']}", "faint")
+    rows = [["on MAX", plot("coverage", 1, "mojo"), f"{first['coverage']:.0%} → {last['coverage']:.0%}"]]
+    for label, field, style in (("port", "port_ms", "max"), ("PyTorch", "torch_ms", "warn")):
+        rows.append(
+            [
+                label,
+                plot(field, longest, style),
+                f"{milliseconds(first[field])} → {milliseconds(last[field])}",
+            ]
+        )
+    yield grid(rows)

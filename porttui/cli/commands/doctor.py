@@ -1,0 +1,36 @@
+import json
+
+import click
+
+from porttui.cli.printing import say, show_table
+from porttui.cli.running import Result, project_command, run_job, wants_json
+from porttui.errors import MISSING_TOOL
+
+
+@project_command("doctor")
+def command() -> None:
+    """Find and try MAX, Mojo, the C compiler, nsys, ncu and the GPU."""
+    result = run_job("doctor")
+    if wants_json():
+        click.echo(json.dumps(result))
+    else:
+        _show(result)
+    if not result["ok"]:
+        click.get_current_context().exit(MISSING_TOOL)
+
+
+def _show(result: Result) -> None:
+    rows = []
+    for check in result["checks"]:
+        missing = ("NEEDED", "bold red") if check["required"] else ("optional", "yellow")
+        rows.append(
+            [
+                check["name"],
+                "works" if check["ok"] else missing,
+                f"{check['detail']}\n{check['hint']}".strip(),
+            ]
+        )
+    show_table(["tool", "state", ""], rows)
+    say(
+        "Everything that a port needs is here." if result["ok"] else "A tool that a port needs does not work."
+    )
