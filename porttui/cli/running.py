@@ -56,7 +56,7 @@ def new_path(path: str | None) -> str | None:
     return None if path is None else str(Path(path).expanduser().absolute())
 
 
-def run_job(name: str, **arguments: object) -> Result:
+def run_job(name: str, /, **arguments: object) -> Result:
     from porttui.cli.printing import progress_printer
     from porttui.worker.client import Job
 
