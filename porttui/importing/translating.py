@@ -36,6 +36,13 @@ def capture(
     program: Program, inputs: Sequence[torch.Tensor], dynamic: Any = None
 ) -> torch.export.ExportedProgram:
     """Trace the program into the ops that the exporter knows, and those that nothing decomposes."""
+    return decomposed(as_written(program, inputs, dynamic))
+
+
+def as_written(
+    program: Program, inputs: Sequence[torch.Tensor], dynamic: Any = None
+) -> torch.export.ExportedProgram:
+    """The ops that the program itself calls."""
     exported = program.exported
     if exported is None:
         is_script = isinstance(program.net, torch.jit.ScriptModule)
@@ -43,6 +50,10 @@ def capture(
             module = Interpreter(program) if is_script else program
             exported = torch.export.export(module, tuple(inputs), dynamic_shapes=dynamic and (dynamic,))
         restore_origins(exported) if is_script else _hide_wrapper(exported)
+    return exported
+
+
+def decomposed(exported: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     _give_attention_four_axes(exported)
     prepared: torch.export.ExportedProgram = _core._prepare_exported_program_for_export(
         exported, registry=_registry()
