@@ -2,8 +2,10 @@
 
 import contextlib
 import shutil
+import time
 from pathlib import Path
 
+from porttui.files import PARTIAL
 from porttui.toolchain import cache_folder
 
 MAX_SHARED_BYTES = 4 * 2**30
@@ -11,6 +13,8 @@ MAX_SHARED_BYTES = 4 * 2**30
 _SHARED = ("bundles", "graphs", "packages", "shims")
 # Under `.porttui/`. Verdicts and history are results, not caches, and stay.
 _IN_PROJECT = ("models", "traces", "kernels/*/cases")
+# A file half written this long ago was left by a process that was killed.
+_ABANDONED_SECONDS = 600
 
 
 def shared_caches() -> list[Path]:
@@ -31,6 +35,17 @@ def _files(folders: list[Path]) -> list[tuple[float, int, Path]]:
             if not path.is_dir():
                 found.append((path.lstat().st_mtime, path.lstat().st_size, path))
     return found
+
+
+def remove_abandoned(folder: Path) -> int:
+    """Delete the half-written files among a project's results. Returns the bytes freed."""
+    freed = 0
+    for modified, size, path in _files([folder.resolve() / ".porttui"]):
+        is_old = modified < time.time() - _ABANDONED_SECONDS
+        if is_old and path.name.startswith(PARTIAL) and path.resolve() == path:
+            path.unlink(missing_ok=True)
+            freed += size
+    return freed
 
 
 def remove(folders: list[Path]) -> int:

@@ -1,9 +1,12 @@
 """Errors meant for the user: a cause, a next step and an exit code."""
 
+import errno
+
 CHECK_FAILED = 1
 BAD_INPUT = 2
 MISSING_TOOL = 3
 CANCELLED = 130
+FREE_SPACE = "Free some space; `porttui clean` empties the caches."
 
 
 class PorttuiError(Exception):
@@ -21,6 +24,11 @@ class PorttuiError(Exception):
 
     def as_json(self) -> dict[str, object]:
         return {"message": self.message, "hint": self.hint, "exit_code": self.exit_code, **self.details}
+
+
+def from_os_error(error: OSError) -> PorttuiError:
+    hint = FREE_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Check it and retry."
+    return PorttuiError(f"{error.filename or 'A file'}: {error.strerror}.", hint)
 
 
 def root_cause(error: BaseException, limit: int = 400) -> str:

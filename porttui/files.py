@@ -9,13 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+# Starts the name of a file that is still being written.
+PARTIAL = ".partial-"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a sibling path to write; it replaces `path` only if the block finishes."""
     path = path.resolve()  # Write through a symlink, not over it.
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
+    partial = path.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{path.name}")
     try:
         yield partial
         if path.exists():
@@ -23,6 +26,10 @@ def replacing(path: Path) -> Iterator[Path]:
         with partial.open("rb") as written:
             os.fsync(written.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(partial)):  # A failed write names no file.
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -40,9 +47,21 @@ def read_json(path: Path) -> dict[str, Any]:
     """A stored result; empty if it is missing or damaged, as results can be made again."""
     try:
         value = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def write_sealed(path: Path, value: dict[str, Any]) -> None:
+    """JSON with a checksum, for a result that is believed as it is read, such as a verdict."""
+    plain = json.loads(json.dumps(value))
+    write_json(path, {**plain, "seal": digest(plain)})
+
+
+def read_sealed(path: Path) -> dict[str, Any]:
+    """Empty if it is missing, or is not exactly what `write_sealed` wrote."""
+    value = read_json(path)
+    return value if value.pop("seal", None) == digest(value) else {}
 
 
 def digest(*parts: object) -> str:

@@ -19,5 +19,6 @@ def plural(count: int, noun: str) -> str:
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence naming the nearest choice, or nothing."""
     by_lower = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    nearest = difflib.get_close_matches(word[:200].lower(), by_lower)
+    nearest.sort(key=lambda choice: sorted(choice) != sorted(word.lower()))  # Swapped letters come first.
     return f"Did you mean {by_lower[nearest[0]]!r}? " if nearest else ""

@@ -107,6 +107,7 @@ SECTIONS = {
         Action("i", "save_pictures", "save PNGs", "Save image outputs as PNG files in pictures/", _pictures),
         Action("x", "cancel", "cancel", "Cancel the running job"),
         Action("E", "edit_project", "port.toml", "Edit port.toml"),
+        Action("u", "reread", "read again", "Read the project again"),
     ],
     "Look around": [
         Action(".", "next_op", "next op", "Go to the next op worth working on", _project, True),

@@ -18,7 +18,7 @@ from textual.widgets import Static
 
 from porttui.errors import PorttuiError
 from porttui.project import FILE_NAME, load_project
-from porttui.project.trust import code_needing_consent, trust
+from porttui.project.trust import code_needing_consent
 from porttui.tui import summary
 from porttui.tui.actions import ACTIONS
 from porttui.tui.commands import Commands
@@ -71,7 +71,12 @@ class PortApp(App[None]):
         self._rebuilding = asyncio.Lock()
         for theme in (DARK, LIGHT):
             self.register_theme(theme)
-        self.theme = self.theme if self.theme != "textual-dark" else DARK.name
+        chosen = self.theme  # By TEXTUAL_THEME.
+        # Set quietly, as a change of theme styles the whole screen a second time.
+        self.set_reactive(App.theme, DARK.name)
+        self.stylesheet.set_variables(self.get_css_variables())
+        if chosen != "textual-dark" and chosen in self.available_themes:
+            self.theme = chosen
 
     def compose(self) -> ComposeResult:
         self._main = self.screen
@@ -88,7 +93,7 @@ class PortApp(App[None]):
     def on_mount(self) -> None:
         self.theme_changed_signal.subscribe(self, self._theme_changed)
         self.show_rows()
-        self.call_after_refresh(self._open)
+        self.call_after_refresh(self.open_project)
 
     def on_unmount(self) -> None:
         self.jobs.cancel(wait=True)
@@ -101,9 +106,12 @@ class PortApp(App[None]):
         self.view.is_dark = self.current_theme.dark
         self.console.push_theme(named_styles(self.get_css_variables()))
 
-    def _open(self) -> None:
+    def open_project(self) -> None:
         from porttui.tui.starting import ask_consent, offer_project
 
+        if self.screen is not self._main:  # A question is open.
+            self.set_timer(0.5, self.open_project)
+            return
         if not (self.view.folder / FILE_NAME).exists():
             offer_project(self, self._model or "")
             return
@@ -111,26 +119,36 @@ class PortApp(App[None]):
             code = code_needing_consent(load_project(self.view.folder))
         except PorttuiError as error:  # Nothing runs until it can be read, and consent can be judged.
             self.view.problem = error
-            self.redraw()
-            self.set_timer(0.5, self._open)
+            self.show_rows()
+            self.set_timer(0.5, self.open_project)
             return
         self.view.problem = None
         if code:
             ask_consent(self, code)
         else:
-            trust(self.view.folder)
             self.begin()
+
+    def _names_new_code(self) -> bool:
+        """A project that needed no consent may come to, as after a `git pull`."""
+        try:
+            return bool(code_needing_consent(load_project(self.view.folder)))
+        except PorttuiError:
+            return False
 
     def begin(self) -> None:
         """Start following the project."""
         self.run_worker(self._watch(Watcher(self.view.folder)), group="watch", exclusive=True)
         self.jobs.submit(Request("report"))
+        self.show_rows()
         self.reload()
 
     async def _watch(self, watcher: Watcher) -> None:
         while True:
             await asyncio.sleep(0.2)
-            changes = await asyncio.to_thread(watcher.poll)
+            changes = await asyncio.to_thread(watcher.poll, self.view.snapshot.report.get("sources", {}))
+            if changes.project and self._names_new_code():
+                self.open_project()
+                return
             folders = {path.resolve().parent for path in changes.saved}
             kernels = self.view.snapshot.report.get("kernels", [])
             saved = [kernel["op"] for kernel in kernels if Path(kernel["file"]).parent in folders]
@@ -138,10 +156,15 @@ class PortApp(App[None]):
                 self.jobs.submit(Request("test", {"op": op}), restart=True)
             if changes.project and not saved:
                 self.jobs.submit(Request("report"), restart=True)
-            if changes.report:
-                self.reload()
+            if changes.report or changes.saved:
+                self.reload(then=self._renew_if_outdated)
             if self.jobs.current:
                 self._draw_summary()
+
+    def _renew_if_outdated(self) -> None:
+        """A job that began before an edit, perhaps in another terminal, reports on what was there then."""
+        if self.view.snapshot.is_outdated and not self.jobs.current and not self.view.problem:
+            self.jobs.submit(Request("report"))
 
     def reload(self, from_disk: bool = True, then: Callable[[], None] | None = None) -> None:
         """Rebuild the rows off the screen's thread."""
@@ -151,7 +174,7 @@ class PortApp(App[None]):
                 old, query = self.view.snapshot, self._query
                 if from_disk or query != self._rows.query:
                     rows = await asyncio.to_thread(
-                        lambda: Rows(read_whole(self.view.folder) if from_disk else old, query)
+                        lambda: Rows(read_whole(self.view.folder, old) if from_disk else old, query)
                     )
                     if rows.snapshot.report:
                         self._rows, self.view.snapshot = rows, rows.snapshot
@@ -173,10 +196,9 @@ class PortApp(App[None]):
         request, outcome = ended.request, ended.outcome
         self.jobs.advance()
         if request.job != "report" or (ended.was_cancelled and self.jobs.current is None):
-            self._said = outcome_line(ended)
-            self._log_entry(
-                line((f"\n{time.strftime('%X')} ", "faint"), f"porttui {request.command()}\n", self._said)
-            )
+            self._said = outcome_line(ended, room=max(5 * self.size.width // 2 - 10, 80))
+            command = line((f"\n{time.strftime('%X')} ", "faint"), f"porttui {request.command()}\n")
+            self._log_entry(command + outcome_line(ended))
         elif not ended.was_cancelled:
             self.view.problem = outcome if isinstance(outcome, PorttuiError) else None
 
@@ -236,7 +258,8 @@ class PortApp(App[None]):
         self.call_after_refresh(self.redraw)
 
     def show_rows(self) -> None:
-        waiting = "the model cannot be read" if self.view.problem else "reading the model…"
+        is_reading = self.jobs.current or (not self._said and (self.view.folder / FILE_NAME).exists())
+        waiting = "reading the model…" if is_reading and not self.view.problem else "the model is not read"
         self.op_tree.placeholder = f"nothing matches {self._query!r}" if self._query else waiting
         self.op_tree.show(self._rows.by_module if self.by_module else self._rows.by_type)
 
@@ -284,6 +307,7 @@ class PortApp(App[None]):
     def _draw_summary(self) -> None:
         panel = self._main.query_one("#summary", Static)
         panel.border_title = "Summary"
+        self.view.is_busy = self.jobs.current is not None
         panel.update(summary.summary(self.view, self.jobs.progress() or self._said, self.size.width - 4))
 
     def redraw(self) -> None:

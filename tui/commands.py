@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from porttui.project import FILE_NAME
+from porttui.project.trust import trust
 from porttui.text import plural
 from porttui.tui.editor import edit
 from porttui.tui.guidance import worth_working_on
@@ -39,6 +40,7 @@ class Commands:
             self._app.say(text(problem, "bad"))
 
     def _scaffold(self, op: str | None, **how: bool) -> None:
+        trust(self._view.folder)  # The code that it adds is the user's own.
         self._submit("scaffold", "Kernel", op=op, **how)
 
     def scaffold(self) -> None:
@@ -91,12 +93,8 @@ class Commands:
     def verify(self) -> None:
         def found(result: Json) -> None:
             if wrong := result["first_wrong"]:
-                self._reveal_node(
-                    next(
-                        (i for i, n in enumerate(self._view.snapshot.nodes) if n["name"] == wrong["node"]),
-                        None,
-                    )
-                )
+                names = self._view.snapshot.nodes.columns["name"]
+                self._reveal_node(names.index(wrong["node"]) if wrong["node"] in names else None)
 
         self._app.jobs.submit(Request("verify", {}, found))
         self._app.show_tab("Check", focus=False)
@@ -141,6 +139,9 @@ class Commands:
     def edit_project(self) -> None:
         at = re.search(r"line (\d+)", self._view.problem.message) if self._view.problem else None
         self._edit(self._view.folder / FILE_NAME, int(at[1]) if at else 1)
+
+    def reread(self) -> None:
+        self._app.open_project()
 
     def next_op(self) -> None:
         ops, selected = worth_working_on(self._view.snapshot), self._view.row and self._view.row.op

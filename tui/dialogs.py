@@ -17,6 +17,7 @@ from porttui.tui.look import CHECKS, PLACES, grid, heading, line, text
 
 class Dialog(ModalScreen[str | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss(None)")]
+    KEYS = "enter confirms, esc closes"
 
     def __init__(self, title: str, body: RenderableType) -> None:
         super().__init__()
@@ -25,7 +26,7 @@ class Dialog(ModalScreen[str | None]):
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog") as box:
             box.border_title = text(self._title)
-            box.border_subtitle = "esc closes"
+            box.border_subtitle = self.KEYS
             yield Static(self._body)
             yield from self.controls()
 
@@ -35,6 +36,7 @@ class Dialog(ModalScreen[str | None]):
 
 class Help(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "dismiss(None)")]
+    KEYS = "↓ shows more, esc closes"
 
     def __init__(self) -> None:
         parts: list[RenderableType] = [

@@ -28,13 +28,22 @@ def _words(job: str, result: Json) -> str:
     return str(result.get("summary", "done"))
 
 
-def outcome_line(ended: JobEnded) -> Text:
+def _shortened(words: str, room: int) -> str:
+    """Cut in the middle: a message starts with a path, and ends with its cause."""
+    words = " ".join(words.split())
+    return words if len(words) <= room else f"{words[: room // 2]}…{words[-(room // 2) :]}"
+
+
+def outcome_line(ended: JobEnded, room: int = 4000) -> Text:
+    """In about `room` characters, of which the next step has the first claim."""
     job, outcome = ended.request.job, ended.outcome
     if ended.was_cancelled:
         return line((f"{job} was cancelled", "warn"))
     if isinstance(outcome, PorttuiError):
-        return line((f"✗ {job}: ", "bad"), str(outcome)[:600])
+        hint = _shortened(outcome.hint, room - 50)
+        return line((f"✗ {job}: ", "bad"), f"{_shortened(outcome.message, room - len(hint))} {hint}")
     # Not green: finishing a job is not the same as a match on MAX.
     start = (f"{job}: ", "title") if outcome["ok"] else (f"✗ {job}: ", "bad")
-    notices = "".join(f"  {notice}" for notice in outcome["notices"][-1:])
-    return line(start, _words(job, outcome), (f"  {ended.seconds:.0f} s", "faint"), (notices, "warn"))
+    words = _shortened(_words(job, outcome), room * 2 // 3)
+    notices = "".join(f"  {_shortened(notice, room - len(words))}" for notice in outcome["notices"][-1:])
+    return line(start, words, (f"  {ended.seconds:.0f} s", "faint"), (notices, "warn"))

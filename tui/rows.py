@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import TypeVar
 
 from porttui.tui.look import CHECKS
 from porttui.tui.snapshot import Json, Snapshot
@@ -11,6 +12,10 @@ from porttui.tui.snapshot import Json, Snapshot
 GROUPS = {"fallback": "Blocks a torch-free build", "mojo": "Mojo kernels", "max": "On MAX"}
 # More children than this are split into pages, so that opening a row takes the same time in any model.
 PAGE = 200
+_DEEPEST_MADE = 64
+# A module's name and its nodes.
+Module = tuple[str, Sequence[int]]
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -31,6 +36,8 @@ class Row:
     # The report's row for its op, if it is all one op.
     op: Json = field(default_factory=dict)
     note: str = ""
+    # The node that stands for them all: the first that fails, else the first.
+    shown_node: int = 0
     make_children: Callable[[], list["Row"]] | None = None
 
     @cached_property
@@ -40,6 +47,16 @@ class Row:
 
 def _worst(checks: set[str]) -> str:
     return next((check for check in CHECKS if check in checks), "untested")
+
+
+def _pages(items: Sequence[T]) -> list[Sequence[T]]:
+    size = PAGE if len(items) <= PAGE * PAGE else PAGE * PAGE
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _made(make: Callable[[], list[Row]], nodes: int) -> Callable[[], list[Row]]:
+    """Children that sum up many nodes are made now, so that no key has to wait for them."""
+    return partial(list, make()) if nodes > 10 * PAGE else make
 
 
 def _matches(query: str, *fields: object) -> bool:
@@ -54,44 +71,45 @@ class Rows:
         self.snapshot, self.query = snapshot, query
         self._ops = snapshot.ops
         fields = ("op", "name", "module", "module_class", "runs_on", "check")
-        kept = [i for i, n in enumerate(snapshot.nodes) if not query or _matches(query, *map(n.get, fields))]
+        self._of = snapshot.nodes.columns
+        entries = enumerate(zip(*(self._of[name] for name in fields), strict=True))
+        kept = [index for index, entry in entries if not query or _matches(query, *entry)]
         self.by_type = self._by_type(kept)
         self.by_module = self._inside(kept, "")
 
     def _summed(self, key: str, label: str, kind: str, nodes: Sequence[int]) -> Row:
-        entries = [self.snapshot.nodes[i] for i in nodes]
-        places, ops = {n["runs_on"] for n in entries}, {n["row"] for n in entries}
-        row = Row(key, label, kind, len(nodes), "mixed", _worst({n["check"] for n in entries}), nodes=nodes)
+        places, ops, checks = ({self._of[name][i] for i in nodes} for name in ("runs_on", "row", "check"))
+        row = Row(key, label, kind, len(nodes), "mixed", _worst(checks), nodes=nodes)
+        row.shown_node = self._shown(nodes, row.check)
         row.runs_on = places.pop() if len(places) == 1 else "mixed"
         row.op = self._ops[ops.pop()] if len(ops) == 1 else {}
         return row
 
+    def _shown(self, nodes: Sequence[int], check: str) -> int:
+        failing = (i for i in nodes if self._of["check"][i] == "fail") if check == "fail" else iter(())
+        return next(failing, nodes[0] if nodes else 0)
+
     def _node(self, index: int, by_module: bool) -> Row:
-        node = self.snapshot.nodes[index]
-        label, note = (
-            (node["op"], node["name"]) if by_module else (node["module"] or node["name"], node["name"])
-        )
-        row = self._summed(f"node {node['name']}", label, "node", [index])
-        row.selector, row.note = node["name"], note if note != label else ""
+        name = self._of["name"][index]
+        label = self._of["op"][index] if by_module else self._of["module"][index] or name
+        row = self._summed(f"node {name}", label, "node", [index])
+        row.selector, row.note = name, name if name != label else ""
         return row
 
     def _paged(self, key: str, nodes: Sequence[int], by_module: bool) -> list[Row]:
         if len(nodes) <= PAGE:
             return [self._node(index, by_module) for index in nodes]
-        size = PAGE if len(nodes) <= PAGE * PAGE else PAGE * PAGE
-        pages = []
-        for start in range(0, len(nodes), size):
-            part = nodes[start : start + size]
-            pages.append(
-                self._summed(f"{key} {start}+{size}", f"{start + 1:,} to {start + len(part):,}", "page", part)
-            )
-            pages[-1].make_children = partial(self._paged, pages[-1].key, part, by_module)
+        pages, end = [], 0
+        for part in _pages(nodes):
+            start, end = end + 1, end + len(part)
+            pages.append(self._summed(f"{key} {start}-{end}", f"{start:,} to {end:,}", "page", part))
+            pages[-1].make_children = _made(partial(self._paged, pages[-1].key, part, by_module), len(part))
         return pages
 
     def _by_type(self, kept: list[int]) -> list[Row]:
         members: dict[int, list[int]] = {}
         for index in kept:
-            members.setdefault(self.snapshot.nodes[index]["row"], []).append(index)
+            members.setdefault(self._of["row"][index], []).append(index)
         groups: dict[str, list[Row]] = {place: [] for place in GROUPS}
         seen: set[str] = set()
         for number, op in enumerate(self._ops):
@@ -111,11 +129,8 @@ class Rows:
                 nodes,
                 op,
             )
-            row.make_children = (
-                partial(list, self._paged(key, nodes, False))
-                if len(nodes) > PAGE
-                else partial(self._paged, key, nodes, False)
-            )
+            row.make_children = _made(partial(self._paged, key, nodes, False), len(nodes))
+            row.shown_node = self._shown(nodes, row.check)
             groups[op["runs_on"]].append(row)
         return [
             Row(
@@ -135,36 +150,49 @@ class Rows:
         """The modules and nodes directly under `prefix`, in running order."""
         parts: dict[str, list[int]] = {}
         for index in nodes:
-            parts.setdefault(
-                self.snapshot.nodes[index]["module"][len(prefix) :].partition(".")[0], []
-            ).append(index)
+            parts.setdefault(self._of["module"][index][len(prefix) :].partition(".")[0], []).append(index)
         own = self._paged(f"in {prefix}", parts.pop("", []), True)
-        modules = [self._module(prefix + name, name, members) for name, members in parts.items()]
+        modules = [(name, tuple(members)) for name, members in parts.items()]
         return sorted([*own, *self._folded(modules, prefix)], key=lambda row: row.nodes[0])
 
-    def _module(self, path: str, name: str, nodes: list[int]) -> Row:
+    def _module(self, prefix: str, name: str, nodes: Sequence[int]) -> Row:
+        path = prefix + name
         row = self._summed(f"module {path}", name, "module", nodes)
-        entries = (self.snapshot.nodes[index] for index in nodes)
-        row.selector, row.note = path, next((n["module_class"] for n in entries if n["module"] == path), "")
+        classes = (self._of["module_class"][i] for i in nodes if self._of["module"][i] == path)
+        row.selector, row.note = path, next(classes, "")
         inside = partial(self._inside, nodes, f"{path}.")
-        row.make_children = partial(list, inside()) if len(nodes) > PAGE else inside
+        row.make_children = _made(inside, len(nodes)) if path.count(".") < _DEEPEST_MADE else inside
         return row
 
-    def _folded(self, modules: list[Row], prefix: str) -> list[Row]:
+    def _span(self, modules: Sequence[Module], prefix: str, kind: str) -> Row:
+        """One row for several neighbours."""
+        (first, _), (last, _) = modules[0], modules[-1]
+        nodes = tuple(index for _, members in modules for index in members)
+        row = self._summed(f"{kind} {prefix}{first} to {last}", f"{first} to {last}", kind, nodes)
+        row.make_children = _made(partial(self._listed, modules, prefix), len(nodes))
+        return row
+
+    def _listed(self, modules: Sequence[Module], prefix: str) -> list[Row]:
+        if len(modules) <= PAGE:
+            return [self._module(prefix, *module) for module in modules]
+        return [self._span(part, prefix, "page") for part in _pages(modules)]
+
+    def _folded(self, modules: list[Module], prefix: str) -> list[Row]:
         """Numbered neighbours with the same ops become one row."""
 
-        def structure(row: Row) -> object:
-            return [self.snapshot.nodes[i]["op"] for i in row.nodes] if row.label.isdecimal() else row.key
+        def structure(module: Module) -> object:
+            name, nodes = module
+            return [self._of["op"][index] for index in nodes] if name.isdecimal() else name
 
+        runs = [tuple(run) for _, run in itertools.groupby(modules, structure)]
+        if len(runs) > PAGE:
+            return self._listed(modules, prefix)
         rows = []
-        for _, run in itertools.groupby(modules, structure):
-            first, *others = same = list(run)
-            if others:
-                label = f"{first.label} to {others[-1].label}"
-                first = self._summed(
-                    f"{first.key} repeated", label, "module", [i for r in same for i in r.nodes]
-                )
-                first.note, first.make_children = f"{len(same)} alike", partial(list, same)
-                first.selector = f"{prefix}*" if prefix and len(same) == len(modules) else None
-            rows.append(first)
+        for same in runs:
+            if len(same) == 1:
+                rows.append(self._module(prefix, *same[0]))
+            else:
+                rows.append(row := self._span(same, prefix, "module"))
+                row.note = f"{len(same):,} alike"
+                row.selector = f"{prefix}*" if prefix and len(runs) == 1 else None
         return rows

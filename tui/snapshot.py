@@ -1,21 +1,57 @@
 """What the screen knows about a project: the files that its jobs last published."""
 
+import hashlib
 import json
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from porttui.files import read_json
+from porttui.files import read_sealed
 from porttui.project.snapshot import NODES_FILE, REPORT_FILE, SNAPSHOT_FORMAT
+from porttui.project.sources import changed, stamps
 
 Json = dict[str, Any]
+_COLUMNS = ("op", "name", "module", "module_class", "runs_on", "check", "row")
+
+
+class Nodes:
+    """Each node's details stay as text until asked for. As objects, the garbage collector would stall the
+    keys for as long as it takes to scan them."""
+
+    def __init__(self, lines: Iterable[bytes] = (), outdated_rows: Iterable[int] = ()) -> None:
+        self._lines: list[bytes] = []
+        self._outdated = set(outdated_rows)
+        # What the tree needs of every node, by field.
+        self.columns: dict[str, list[Any]] = {name: [] for name in _COLUMNS}
+        checksum = hashlib.sha256()
+        for index, line in enumerate(lines):
+            checksum.update(line)
+            self._lines.append(line)
+            node = self[index]
+            for name, column in self.columns.items():
+                column.append(node[name] if name in ("name", "row") else sys.intern(node[name]))
+        self.edition = checksum.hexdigest()
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def __getitem__(self, index: int) -> Json:
+        node: Json = json.loads(self._lines[index])
+        return _outdated(node) if node["row"] in self._outdated else node
+
+    def __iter__(self) -> Iterator[Json]:
+        return (self[index] for index in range(len(self)))
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     report: Json = field(default_factory=dict)
     # Empty until read: the tree by type is painted from the report alone.
-    nodes: list[Json] = field(default_factory=list)
+    nodes: Nodes = field(default_factory=Nodes)
+    # A file that the report was made from has changed since. Its passes then read as stale.
+    is_outdated: bool = False
 
     @property
     def ops(self) -> list[Json]:
@@ -37,19 +73,42 @@ def report_path(folder: Path) -> Path:
     return folder / ".porttui" / REPORT_FILE
 
 
+def _outdated(entry: Json) -> Json:
+    if entry["check"] == "pass":
+        entry.update(check="stale", detail="it passed, and the project has changed since")
+    return entry
+
+
 def read_report(folder: Path) -> Snapshot:
-    report = read_json(report_path(folder))
-    return Snapshot(report if report.get("format") == SNAPSHOT_FORMAT else {})
+    report = read_sealed(report_path(folder))
+    # A copied project's report still names the original's files.
+    if report.get("format") != SNAPSHOT_FORMAT or report["folder"] != str(folder.resolve()):
+        return Snapshot()
+    edited = {path.resolve().parent for path in changed(report["sources"], stamps(report["sources"]))}
+    only_kernels = edited <= {Path(kernel["file"]).parent for kernel in report["kernels"]}
+    report["outdated_rows"] = []
+    for row, op in enumerate(report["ops"]):
+        if not only_kernels or (op["kernel"] and Path(op["kernel"]).parent in edited):
+            report["outdated_rows"].append(row)
+            _outdated(op)
+    for kernel in report["kernels"]:
+        if not only_kernels or Path(kernel["file"]).parent in edited:
+            _outdated(kernel)
+    for result in report["results"].values():
+        result["stale"] |= bool(edited)
+    return Snapshot(report, is_outdated=bool(edited))
 
 
-def read_whole(folder: Path) -> Snapshot:
+def read_whole(folder: Path, last: Snapshot) -> Snapshot:
     """Slow on a large model, so it runs in a thread; a node to a line lets the screen run between them."""
-    report = read_report(folder).report
-    try:
-        with (folder / ".porttui" / NODES_FILE).open("rb") as file:
-            if report and json.loads(next(file)) == report["edition"]:
-                nodes = [json.loads(entry) for entry in file]
-                return Snapshot(report, nodes if len(nodes) == report["nodes"]["total"] else [])
-    except (OSError, ValueError, StopIteration):
-        pass
-    return Snapshot(report)
+    snapshot = read_report(folder)
+    if not (report := snapshot.report):
+        return snapshot
+    nodes = last.nodes
+    if (nodes.edition, last.report.get("outdated_rows")) != (report["edition"], report["outdated_rows"]):
+        try:
+            with (folder / ".porttui" / NODES_FILE).open("rb") as file:
+                nodes = Nodes(file, report["outdated_rows"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return snapshot
+    return Snapshot(report, nodes, snapshot.is_outdated) if nodes.edition == report["edition"] else snapshot

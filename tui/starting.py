@@ -40,10 +40,11 @@ def offer_project(app: "PortApp", model: str, error: PorttuiError | None = None)
             _start(app, {"model": str(Path(answer).expanduser().absolute())} if answer else {"demo": True})
 
     body = Group(
-        line("There is no port.toml in ", (app.view.folder, "title"), ".\n"),
+        line((error.message, "bad"), f" {error.hint}\n")
+        if error
+        else line("There is no port.toml in ", (app.view.folder, "title"), ".\n"),
         text("Name a model: ONNX, TorchScript, .pt2 or file.py:function."),
         text("Leave it empty for the demo. Loading any but ONNX runs its code.\n", "faint"),
-        *([line((error.message, "bad"), f" {error.hint}\n")] if error else []),
     )
     app.push_screen(Question("Start a project", body, model), answered)
 

@@ -1,6 +1,7 @@
 """The title line, the summary panel and the footer."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from rich.console import Group, RenderableType
 from rich.style import Style
@@ -36,6 +37,7 @@ def title(view: View, width: int) -> Text:
     return _spread(line(name, (f"  {report['device']}", "faint")), Text("   ").join(counts + extras), width)
 
 
+@lru_cache(maxsize=1)
 def _strip(snapshot: Snapshot, width: int) -> Text:
     """The model from input to output. A cell with any fallback node in it shows that."""
     runs = snapshot.report["places"]
@@ -97,11 +99,12 @@ def summary(view: View, status: Text | None, width: int) -> RenderableType:
             )
             lines.append(line(timing["summary"], (f" ({how})", "faint")))
     if view.problem:
-        lines.append(
-            line(("✗ the project cannot be read. ", "bad"), "Next: ", ("E", "key"), " edits port.toml")
-        )
+        steps = line("Next: ", ("E", "key"), " edits port.toml; ", ("u", "key"), " tries again")
+        lines.append(line(("✗ the project cannot be read. ", "bad"), steps))
     elif snapshot.report:
         lines.append(line("Next: ", next_for_port(snapshot, view.row.op if view.row else {})))
+    elif status and not view.is_busy:
+        lines.append(line("Next: ", ("u", "key"), " reads the project"))
     return Group(*lines, *([status] if status else []))
 
 

@@ -22,6 +22,8 @@ class View:
     log: list[Text] = field(default_factory=list)
     # Which picture of an image or video output the Check tab shows.
     frame: int = 0
+    # Whether a job is running.
+    is_busy: bool = False
     is_dark: bool = True
     # Of the detail pane, in cells.
     width: int = 60
@@ -31,10 +33,7 @@ class View:
         """The selected node, or one that stands for the selected op: its first failure, else its first."""
         if self.row is None or not self.row.op or not self.row.nodes:
             return {}
-        nodes = self.snapshot.nodes
-        failing = (nodes[i] for i in self.row.nodes if nodes[i]["check"] == "fail")
-        first = nodes[self.row.nodes[0]]
-        return next(failing, first) if self.row.check == "fail" else first
+        return self.snapshot.nodes[self.row.shown_node]
 
     @property
     def kernel(self) -> Json:

@@ -1,13 +1,13 @@
-"""Notice edits made outside the screen. Polling a few files works with every file system and editor."""
+"""Notice edits made outside the screen. Polling works on every file system and with every editor."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from porttui.errors import PorttuiError
-from porttui.project import FILE_NAME, load_project
+from porttui.project import FILE_NAME, Project, load_project
+from porttui.project.sources import Stamps, changed, source_files, stamps
 from porttui.tui.snapshot import report_path
-
-Stamps = dict[Path, tuple[int, int] | None]
 
 
 @dataclass(frozen=True)
@@ -16,50 +16,28 @@ class Changes:
     report: bool
     # Something that the plan depends on was added, removed or changed.
     project: bool
-    # Source files of kernels that were there before, and have been saved again.
+    # Files that were there before, and have been saved again.
     saved: list[Path]
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
 
 
 class Watcher:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._files: list[Path] = []
-        self._folders: list[Path] = []
+        self._project: Project | None = None
         self._stamps: Stamps = {}
-        self.poll()
+        self.poll({})
 
-    def _locate(self) -> None:
-        try:
-            project = load_project(self._folder)
-        except PorttuiError:
-            return  # Keep watching what was there: the report job says what is wrong.
-        samples = [p for s in project.samples for p in (s.values() if isinstance(s, dict) else [s])]
-        imports = [
-            project.folder / (name if name.endswith(".py") else f"{name}.py") for name in project.imports
-        ]
-        named = [path for choice in project.ops.values() for path in (choice.kernel, choice.lowering) if path]
-        self._files = [project.model, *samples, *imports, *(path for path in named if path.suffix)]
-        self._folders = [project.kernel_folder, *(path for path in named if not path.suffix)]
-
-    def poll(self) -> Changes:
+    def poll(self, reported: Stamps) -> Changes:
+        """`reported` are the sources of the last report, which include the model's weights and modules."""
         settings, report = self._folder / FILE_NAME, report_path(self._folder)
-        stamps = {path: _stamp(path) for path in (settings, report)}
-        if stamps[settings] != self._stamps.get(settings):
-            self._locate()
-        patterns = [f"{depth}[!.]*.{suffix}" for depth in ("", "[!.]*/") for suffix in ("mojo", "py", "toml")]
-        sources = [file for folder in self._folders for pattern in patterns for file in folder.glob(pattern)]
-        stamps |= {path: _stamp(path) for path in (*self._files, *sources)}
-        changed = {
-            path for path in stamps.keys() | self._stamps.keys() if stamps.get(path) != self._stamps.get(path)
-        }
-        saved = [path for path in changed if stamps.get(path) and self._stamps.get(path)]
-        self._stamps = stamps
-        return Changes(report in changed, bool(changed - {report}), saved)
+        now = stamps([settings, report])
+        if now[str(settings)] != self._stamps.get(str(settings)):
+            # If it is broken, keep watching what was there: the report job says what is wrong.
+            with contextlib.suppress(PorttuiError):
+                self._project = load_project(self._folder)
+        now |= stamps(source_files(self._project) if self._project else [])
+        before = {name: stamp for name, stamp in reported.items() if name not in now} | self._stamps
+        now |= stamps(before.keys() - now.keys())
+        paths, self._stamps = changed(before, now), now
+        saved = [path for path in paths if before.get(str(path)) and now[str(path)]]
+        return Changes(report in paths, any(path != report for path in paths), saved)

@@ -1,16 +1,26 @@
 """The command line. Each module of `commands` defines one click command, named `command`."""
 
 import importlib
+import io
 import json
 import pkgutil
 import sys
 from pathlib import Path
 
 import click
+from click.shell_completion import CompletionItem
 
 from porttui import __version__
 from porttui.cli import commands
-from porttui.errors import BAD_INPUT, CANCELLED, PorttuiError
+from porttui.cli.completion import add_completion
+from porttui.errors import BAD_INPUT, CANCELLED, PorttuiError, from_os_error
+
+_EPILOG = """Exit codes: 0 done, 1 a check failed, 2 bad input, 3 a tool is missing, 130 cancelled.
+
+\b
+Shell completion, here for bash; zsh and fish work alike:
+  eval "$(_PORTTUI_COMPLETE=bash_source porttui)"
+"""
 
 
 class _Commands(click.Group):
@@ -23,7 +33,16 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
-        return command
+        return add_completion(command)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Each one's first sentence is wrapped, where click would cut it short."""
+        found = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, c.get_short_help_str(limit=200)) for name, c in found.items() if c])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        return super().shell_complete(ctx, incomplete) or [CompletionItem(incomplete, type="file")]
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -38,10 +57,12 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
 
+@add_completion
 @click.group(
     cls=_Commands,
     invoke_without_command=True,
     subcommand_metavar="[DIR | MODEL | COMMAND [ARGS]...]",
+    epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.option("-C", "folder", metavar="DIR", default=".", help="Act on the project in DIR.")
@@ -55,6 +76,8 @@ def cli(ctx: click.Context, folder: str, as_json: bool) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A model's names need not suit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(cli(prog_name="porttui", standalone_mode=False))
     except click.ClickException as usage:
@@ -63,10 +86,10 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         error = PorttuiError("Cancelled.", exit_code=CANCELLED)
         click.echo(error.message, err=True)
-    except PorttuiError as failure:
+    except (PorttuiError, OSError) as failure:
         from porttui.cli.printing import show_error
 
-        error = failure
+        error = from_os_error(failure) if isinstance(failure, OSError) else failure
         show_error(error)
     if "--json" in sys.argv:
         click.echo(json.dumps({"ok": False, "error": error.as_json()}))

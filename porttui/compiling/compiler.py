@@ -1,7 +1,6 @@
 """Compile all that is missing at once, and find out which programs are to blame if that fails."""
 
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,7 @@ from porttui.files import read_json
 from porttui.prims.program import Program
 from porttui.text import plural
 from porttui.toolchain import KERNEL_LIBRARY, configure_environment
-from porttui.worker.client import describe_exit
+from porttui.worker.client import describe_exit, raise_if_interrupted
 
 
 @dataclass
@@ -57,12 +56,8 @@ def compiled(
         (folder / "request.pickle").write_bytes(pickle.dumps(request))
         command = [sys.executable, "-P", "-m", "porttui.compiling.child", scratch]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        if done.returncode in (
-            1,
-            -signal.SIGKILL,
-            -signal.SIGTERM,
-            -signal.SIGINT,
-        ):  # Not the program's fault.
+        raise_if_interrupted("The MAX compiler", done.returncode, done.stderr)
+        if done.returncode == 1:  # Not the program's fault.
             cause = done.stderr.strip().rpartition("\n")[2][-300:] or describe_exit(done.returncode)
             raise PorttuiError(
                 f"The MAX compiler stopped: {cause}", "Check free memory and disk.", CHECK_FAILED
@@ -75,6 +70,7 @@ def compiled(
                 line for line in done.stderr.splitlines() if "error" in line or "constraint failed" in line
             ]
             errors[WHOLE_COMPILE] = "\n".join([errors[WHOLE_COMPILE], *printed])
+        raise_if_interrupted("The MAX compiler", len(errors), "\n".join(errors.values()))
         totals.graphs += len(programs)
         totals.seconds += time.monotonic() - started
         yield folder / "graphs.mef", errors
@@ -96,8 +92,6 @@ def compile_into_store(programs: dict[str, Program], device: str) -> None:
             if not errors:
                 store.save_bundle(mef, list(programs))
                 return
-    if any("No space left" in error for error in errors.values()):
-        raise PorttuiError("The disk filled up during a compile.", "Free some space; `porttui clean` helps.")
     if WHOLE_COMPILE in errors and len(programs) > 1:
         suspects = [key for key, program in programs.items() if _is_the_users(program)]
         if len(suspects) in (0, len(programs)):

@@ -9,6 +9,7 @@ from porttui.compiling.failures import MojoError, read_diagnostics
 from porttui.files import digest, file_digest, read_json, write_atomically, write_json
 from porttui.prims.program import source_digest, source_files
 from porttui.toolchain import cache_folder, mojo_executable, version
+from porttui.worker.client import raise_if_interrupted
 
 
 def _path_for(folder: Path) -> Path:
@@ -37,6 +38,7 @@ def precompiled(folder: Path) -> Path:
             str(built),
         ]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        raise_if_interrupted("The Mojo compiler", done.returncode, done.stdout + done.stderr)
         if done.returncode:
             raise MojoError(read_diagnostics(done.stdout + done.stderr, snapshot, folder))
         write_atomically(path, built.read_bytes())

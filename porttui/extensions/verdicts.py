@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from porttui.extensions.extension import Extension
-from porttui.files import digest, read_json, write_json
+from porttui.files import digest, read_sealed, write_sealed
 from porttui.graph.model import Model
 from porttui.graph.selection import Selectors
 from porttui.project import Project
@@ -90,19 +90,19 @@ class Record:
 
     def verdict(self) -> Verdict | None:
         try:
-            return Verdict(**read_json(self.folder / f"{self.key}.json"))
+            return Verdict(**read_sealed(self.folder / f"{self.key}.json"))
         except TypeError:
             return None
 
     def store(self, verdict: Verdict) -> None:
         """Only a failure, or a pass in a real graph, is final."""
         if not verdict.ok or verdict.stage == "graph":
-            write_json(self.folder / f"{self.key}.json", vars(verdict))
-            write_json(self.folder / "latest.json", {"ok": verdict.ok})
+            write_sealed(self.folder / f"{self.key}.json", vars(verdict))
+            write_sealed(self.folder / "latest.json", {"ok": verdict.ok})
 
     def previous_time(self, timed_on: str, milliseconds: float) -> float | None:
         """Note this edit's time, and return that of the last edit that was timed on the same shapes."""
-        times = read_json(self.folder / "times.json")
+        times = read_sealed(self.folder / "times.json")
         if times.get("timed_on") != timed_on:
             times = {}
         previous = times.get("previous" if times.get("digest") == self.extension.digest else "now")
@@ -112,15 +112,15 @@ class Record:
             "now": milliseconds,
             "previous": previous,
         }
-        write_json(self.folder / "times.json", now)
+        write_sealed(self.folder / "times.json", now)
         return previous
 
     def targets(self) -> dict[str, str]:
         """What `build --target` found for the present sources: "ok", "cpu-only" or "fails", by target."""
-        return read_json(self.folder / f"targets-{self.extension.digest}.json")
+        return read_sealed(self.folder / f"targets-{self.extension.digest}.json")
 
     def store_target(self, target: str, outcome: str) -> None:
-        write_json(self.folder / f"targets-{self.extension.digest}.json", self.targets() | {target: outcome})
+        write_sealed(self.folder / f"targets-{self.extension.digest}.json", self.targets() | {target: outcome})
 
     def gpu_label(self, device: str) -> str:
         targets = self.targets()
@@ -141,7 +141,7 @@ def status(project: Project, model: Model, extension: Extension) -> Status:
         check, detail = "fail", extension.problem
     elif extension.is_unwritten:
         check, detail = "untested", "scaffolded, and not written yet"
-    elif read_json(record.folder / "latest.json").get("ok"):
+    elif read_sealed(record.folder / "latest.json").get("ok"):
         check, detail = "stale", "it passed, and it or its inputs have changed since"
     else:
         check, detail = "untested", "not tested since it was last changed"

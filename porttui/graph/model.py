@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -30,6 +31,8 @@ class Model:
     output_names: list[str]
     # What the user should know about the import, such as an op that is kept on PyTorch.
     notes: list[str] = field(default_factory=list)
+    # The other files that the import read, such as weights and Python modules.
+    dependencies: list[Path] = field(default_factory=list)
 
     @property
     def graph(self) -> ir.Graph:

@@ -1,6 +1,7 @@
 """Plain questions about one node."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -105,5 +106,9 @@ def describe(value: ir.Value) -> str:
 
 
 def spec(dtype: np.dtype[Any], shape: Any) -> str:
-    short = dtype.name.replace("bfloat", "bf").replace("float", "f").replace("uint", "u").replace("int", "i")
-    return f"{short}[{','.join(map(str, shape))}]"
+    return f"{_short_name(dtype)}[{','.join(map(str, shape))}]"
+
+
+@cache
+def _short_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name.replace("bfloat", "bf").replace("float", "f").replace("uint", "u").replace("int", "i")

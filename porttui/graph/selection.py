@@ -7,7 +7,7 @@ from functools import cache
 import onnx_ir as ir
 
 from porttui.errors import PorttuiError
-from porttui.graph.nodes import op_name, origin
+from porttui.graph.nodes import MODULE_KEY, op_name, origin
 from porttui.text import did_you_mean
 
 EVERYTHING = "*"
@@ -40,16 +40,24 @@ class Selectors:
     def __init__(self, selectors: Iterable[str]) -> None:
         self._all = dict.fromkeys(selectors)
         self._globs = [s for s in self._all if "*" in s and s != EVERYTHING]
+        self._lengths = set(map(len, self._all))
+        self._by_module: dict[str, list[str]] = {"": []}
 
     def covering(self, node: ir.Node) -> list[str]:
         """Most specific first: node name, module (longest first), op type, everything."""
-        module = origin(node).module
-        parts = module.split(".") if module else []
-        modules = [".".join(parts[:n]) for n in range(1, len(parts) + 1)]
-        modules += [glob for glob in self._globs if module and _in_module(glob, module)]
-        modules.sort(key=lambda selector: -len(selector.replace("*", "")))
+        if not self._all:
+            return []
+        modules = self._of_module(node.metadata_props.get(MODULE_KEY, ""))
         candidates = [node.name or "", *modules, op_name(node), EVERYTHING]
         return [selector for selector in dict.fromkeys(candidates) if selector in self._all]
+
+    def _of_module(self, module: str) -> list[str]:
+        if module not in self._by_module:
+            ends = [dot.start() for dot in re.finditer(r"\.", module + ".") if dot.start() in self._lengths]
+            found = [module[:end] for end in ends if module[:end] in self._all]
+            found += [glob for glob in self._globs if _in_module(glob, module)]
+            self._by_module[module] = sorted(found, key=lambda selector: -len(selector.replace("*", "")))
+        return self._by_module[module]
 
 
 def resolve(selector: str, nodes: Sequence[ir.Node]) -> tuple[str, list[ir.Node]]:

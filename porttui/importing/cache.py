@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from porttui.files import digest, file_digest, read_json, write_json
+from porttui.files import digest, file_digest, read_json, read_sealed, write_json, write_sealed
 from porttui.graph.model import Model
 from porttui.importing.limits import CACHED_IMPORTS
 from porttui.importing.weights import MappedTensor, WeightFiles
@@ -27,7 +27,7 @@ class Digests:
 
     def __init__(self, project: Project) -> None:
         self._file = project.results / "digests.json"
-        self._known = read_json(self._file)
+        self._known = read_sealed(self._file)
 
     def of(self, path: Path) -> str:
         if not path.is_file():
@@ -41,7 +41,7 @@ class Digests:
             found = file_digest(path)
             self._known = {name: entry for name, entry in self._known.items() if Path(name).exists()}
             self._known[str(path)] = f"{stamp} {found}"
-            write_json(self._file, self._known)
+            write_sealed(self._file, self._known)
         return found
 
 
@@ -77,9 +77,9 @@ class Entry:
         with suppress(OSError):
             os.utime(self.folder)
         fingerprint = digest(self._key, state[1])
-        return Model(
-            model, facts["kind"], fingerprint, inputs, facts["generated"], facts["outputs"], facts["notes"]
-        )
+        read = [self._project.model.parent / name for name in dependencies]
+        described = facts["generated"], facts["outputs"], facts["notes"]
+        return Model(model, facts["kind"], fingerprint, inputs, *described, read)
 
     def save(self, model: Model, read: Iterable[Path]) -> None:
         """Takes `model` apart. The manifest is written last, so a half-written entry is no entry."""

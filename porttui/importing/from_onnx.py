@@ -12,6 +12,7 @@ from porttui.importing.examples import choose_examples
 from porttui.importing.formats import FORMATS
 from porttui.importing.generating import generate
 from porttui.importing.inference import dims_of
+from porttui.importing.limits import check_extent
 from porttui.importing.specialising import real_inputs, specialise
 from porttui.importing.specs import InputSpec
 from porttui.importing.weights import WeightFiles
@@ -48,6 +49,7 @@ def read_onnx(path: Path, files: WeightFiles) -> ir.Model:
         raise PorttuiError(
             f"{path} holds no complete ONNX graph.", f"If it is truncated, copy it again. {FORMATS}"
         )
+    check_extent(proto, path)
     model = ir.serde.deserialize_model(proto)
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")

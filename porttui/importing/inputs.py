@@ -42,6 +42,8 @@ def read_sample(project: Project, sample: Sample, specs: Specs, usual: Specs) ->
         raise PorttuiError(f"The inputs {sample} do not exist.", "Check the path.")
     if sample.is_dir() or is_image(sample):
         arrays = read_images(sample, usual, project.images)
+    elif not sample.is_file():
+        raise PorttuiError(f"The inputs {sample} are no file or folder.", "Check the path.")
     else:
         arrays = _matched(_read_arrays(sample), specs, sample)
     for name, wanted in specs.items():

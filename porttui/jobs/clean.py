@@ -1,11 +1,18 @@
 """Free caches. Kernels, port.toml, verdicts and history are left alone."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from porttui.caches import project_caches, remove, shared_caches
+from filelock import FileLock
+
+from porttui.caches import project_caches, remove, remove_abandoned, shared_caches
 
 
 def run(folder: Path, shared: bool = False) -> dict[str, Any]:
-    freed = {"project": remove(project_caches(folder)), "shared": remove(shared_caches()) if shared else 0}
+    # Not while another porttui imports. An import has made the lock's file, so a full disk is no obstacle.
+    lock = folder / ".porttui" / "import.lock"
+    with FileLock(lock) if lock.exists() else nullcontext():
+        freed = {"project": remove(project_caches(folder)) + remove_abandoned(folder)}
+    freed["shared"] = remove(shared_caches()) if shared else 0
     return {"ok": True, "freed_bytes": sum(freed.values()), "freed": freed, "shared": shared}

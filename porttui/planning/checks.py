@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 from filelock import FileLock
 
-from porttui.files import read_json, write_json
+from porttui.files import read_sealed, write_sealed
 from porttui.planning.port import Port
 
 # Most urgent first. "inconclusive" is a near-tie or a random op: neither a fault nor a pass.
@@ -31,12 +31,12 @@ def record(port: Port, checks: Mapping[ir.Node, Check]) -> None:
     """A whole-model `run` says less about a node than a check of its own, and never replaces one."""
     path = port.project.results / "checks.json"
     with FileLock(path.with_suffix(".lock")):
-        stored = read_json(path)
+        stored = read_sealed(path)
         for node, check in checks.items():
             key, old = _entry(stored, node)
             if check.by != "run" or old.by in ("run", "") or key != port.key_of(node):
                 stored[node.name or ""] = {"key": port.key_of(node), **vars(check)}
-        write_json(path, {name: stored[name] for node in port.plan if (name := node.name or "") in stored})
+        write_sealed(path, {name: stored[name] for node in port.plan if (name := node.name or "") in stored})
 
 
 def _entry(stored: dict[str, Any], node: ir.Node) -> tuple[str, Check]:
@@ -49,7 +49,7 @@ def _entry(stored: dict[str, Any], node: ir.Node) -> tuple[str, Check]:
 
 
 def current_checks(port: Port) -> dict[ir.Node, Check]:
-    stored = read_json(port.project.results / "checks.json")
+    stored = read_sealed(port.project.results / "checks.json")
     return {node: _current(port, stored, node) for node in port.plan}
 
 

@@ -10,14 +10,17 @@ from filelock import FileLock
 from porttui import progress
 from porttui.extensions import Extension, apply_fusions, load_extensions
 from porttui.extensions.verdicts import Status, status
-from porttui.files import digest, folder_digest, read_json, write_json
+from porttui.files import digest, folder_digest, read_sealed, write_sealed
 from porttui.graph.model import Arrays, Model
 from porttui.graph.nodes import used_values
 from porttui.graph.selection import Selectors
 from porttui.importing import load_model
+from porttui.importing.cache import Digests
+from porttui.importing.images import frames_in
 from porttui.planning.partition import partition
 from porttui.planning.placement import Placement, Placer
-from porttui.project import Project, load_project
+from porttui.project import FILE_NAME, Project, load_project
+from porttui.project.sources import Stamps, sample_files, source_files, stamps
 from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, versions
 
 
@@ -34,6 +37,8 @@ class Port:
     # With the user's fusions applied.
     model: Model
     statuses: dict[Extension, Status]
+    # The project's files as they were when it was read.
+    sources: Stamps = field(default_factory=dict)
     plan: dict[ir.Node, Placement] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -41,7 +46,7 @@ class Port:
         self._limits = Selectors(s for s, choice in self.project.ops.items() if choice.tolerance)
         self._keys: dict[object, str] = {}
         self.plan = {node: self._placer.place(node) for node in self.model.nodes}
-        refusals = read_json(self._refusals)
+        refusals = read_sealed(self._refusals)
         for node in self.model.nodes if refusals else ():
             key, reason = refusals.get(node.name or "", (None, ""))
             if key == self.key_of(node):
@@ -55,8 +60,8 @@ class Port:
         """Move nodes that turned out not to work to the fallback, until something they depend on changes."""
         if remember:
             with FileLock(self._refusals.with_suffix(".lock")):
-                new = {node.name: (self.key_of(node), reason) for node, reason in reasons.items()}
-                write_json(self._refusals, read_json(self._refusals) | new)
+                new = {node.name or "": (self.key_of(node), reason) for node, reason in reasons.items()}
+                write_sealed(self._refusals, read_sealed(self._refusals) | new)
         for node, reason in reasons.items():
             self.plan[node] = self._placer.fallback(node, reason)
 
@@ -80,7 +85,16 @@ class Port:
 
     def state(self) -> str:
         """A hash of everything that a whole-model result depends on."""
-        return digest(self.model.fingerprint, [self.key_of(node) for node in self.model.nodes])
+        keys = [self.key_of(node) for node in self.model.nodes]
+        return digest(self.model.fingerprint, keys, *self._further_samples)
+
+    @cached_property
+    def _further_samples(self) -> list[str]:
+        """The model's fingerprint covers only the first."""
+        digests = Digests(self.project)
+        return [
+            digests.of(file) for path in sample_files(self.project.samples[1:]) for file in frames_in(path)
+        ]
 
     def counts(self) -> dict[str, int]:
         places = [placement.runs_on for placement in self.plan.values()]
@@ -101,7 +115,9 @@ class Port:
 
 def open_port(folder: Path, inputs: Arrays | None = None) -> Port:
     """With `inputs`, the model is specialised to their shapes rather than to the example's."""
+    settings = stamps([folder.expanduser().resolve() / FILE_NAME])
     project = load_project(folder)
+    sources = stamps(source_files(project)) | settings
     extensions = load_extensions(project)
     example = model = apply_fusions(load_model(project), extensions)
     if inputs is not None and any(
@@ -109,4 +125,5 @@ def open_port(folder: Path, inputs: Arrays | None = None) -> Port:
     ):
         model = apply_fusions(load_model(project, inputs=inputs), extensions)
     progress.step("planning")
-    return Port(project, model, {extension: status(project, example, extension) for extension in extensions})
+    statuses = {extension: status(project, example, extension) for extension in extensions}
+    return Port(project, model, statuses, stamps(example.dependencies) | sources)

@@ -1,5 +1,6 @@
 """The support report, and the files that the screen draws from."""
 
+import hashlib
 import itertools
 import json
 from collections import Counter
@@ -7,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
+from filelock import FileLock
 
-from porttui.files import digest, write_atomically, write_json
+from porttui.files import write_atomically, write_sealed
 from porttui.graph.nodes import attributes, describe, op_name, operands, origin
 from porttui.graph.selection import EVERYTHING, Selectors
 from porttui.planning.checks import CHECKS, Check, current_checks
 from porttui.planning.port import Port, open_port
 from porttui.planning.results import latest_results
 from porttui.project.snapshot import NODES_FILE, REPORT_FILE, SNAPSHOT_FORMAT
-from porttui.text import did_you_mean
+from porttui.text import did_you_mean, plural
 
 Json = dict[str, Any]
 _PLACES = ("fallback", "mojo", "max")
 _MOST_NEIGHBOURS = 20
+_MOST_UNMATCHED = 5
 
 
 def refresh(folder: Path) -> Json:
@@ -54,22 +57,23 @@ def publish(port: Port, with_nodes: bool = False) -> Json:
     }
     row_of = {node: index for index, nodes in enumerate(rows) for node in nodes}
     stage_of = {node: index for index, nodes in enumerate(stages) for node in nodes}
-    nodes = [
-        {**_node(port, node, checks[node]), "row": row_of[node], "stage": stage_of[node]}
+    lines = [
+        json.dumps({**_node(port, node, checks[node]), "row": row_of[node], "stage": stage_of[node]}).encode()
         for node in port.plan
     ]
-    # The two files are replaced one after the other; the screen pairs them only when their editions agree.
-    edition = digest(port.state(), report["ops"])
-    lines = "\n".join(map(json.dumps, [edition, *nodes]))
-    write_atomically(port.project.results / NODES_FILE, lines)
+    content = b"\n".join(lines)
     runs = itertools.groupby(placement.runs_on for placement in port.plan.values())
     extras = {
         "format": SNAPSHOT_FORMAT,
-        "edition": edition,
+        "edition": hashlib.sha256(content).hexdigest(),
+        "folder": str(port.project.folder),
+        "sources": port.sources,
         "places": [(p, len(list(run))) for p, run in runs],
     }
-    write_json(port.project.results / REPORT_FILE, report | extras)
-    return {**report, "graph": nodes} if with_nodes else report
+    with FileLock(port.project.results / "report.lock"):
+        write_atomically(port.project.results / NODES_FILE, content)
+        write_sealed(port.project.results / REPORT_FILE, report | extras)
+    return {**report, "graph": [json.loads(line) for line in lines]} if with_nodes else report
 
 
 def _rows(port: Port) -> list[list[ir.Node]]:
@@ -145,7 +149,9 @@ def _unmatched_selectors(port: Port) -> list[str]:
     used = {EVERYTHING, *(selector for node in port.plan for selector in selectors.covering(node))}
     unused = [selector for selector in port.project.ops if selector not in used]
     names = {name for node in port.plan for name in (op_name(node), origin(node).module)} if unused else set()
-    return [
+    notes = [
         f"port.toml has a table for {s!r}, which this model lacks. {did_you_mean(s, names)}".strip()
-        for s in unused
+        for s in unused[:_MOST_UNMATCHED]
     ]
+    others = len(unused) - len(notes)
+    return [*notes, f"It has {plural(others, 'more such table')}."] if others else notes

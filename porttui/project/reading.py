@@ -3,6 +3,7 @@
 import codecs
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +12,13 @@ from porttui.errors import PorttuiError
 from porttui.project.settings import FILE_NAME, FORMAT, USES, VARIANTS, ImageSettings, OpChoice, Project
 from porttui.text import did_you_mean
 
-MAX_BYTES = 4 * 2**20
+MAX_BYTES = 2**20
+# Each glob is tried on each module of the model.
+MAX_GLOBS = 200
+MAX_KEY_PARTS = 64
+# tomllib takes quadratic time and memory on a dotted key.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(f"(?:{_KEY_PART}){{{MAX_KEY_PARTS}}}")
 _OP_KEYS = ("use", "kernel", "lowering", "tolerance", "variant")
 _TYPE_NAMES = {str: "text in quotes", dict: "a table", list: "a list", bool: "true or false"}
 T = TypeVar("T")
@@ -20,6 +27,8 @@ T = TypeVar("T")
 def read_text(path: Path) -> tuple[str, str]:
     """The text of a port.toml, and the encoding that writes it back the same way."""
     try:
+        if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
+            raise PorttuiError(f"{path} is not a file.", "Move it out of the way.")
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
@@ -49,12 +58,29 @@ def load_project(folder: Path) -> Project:
 
 
 def parse_project(folder: Path, text: str) -> Project:
+    if long := _LONG_KEY.search(text):
+        where = f"{folder / FILE_NAME}, line {text.count(chr(10), 0, long.start()) + 1}"
+        raise PorttuiError(f"{where}: a name is over the limit of {MAX_KEY_PARTS} parts.", "Use a glob.")
     try:
         document = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = 'Mend that line. Quote names with `:`, `*` or `/`, as in [ops."my::op"]. Write paths with `/`.'
-        raise PorttuiError(f"{folder / FILE_NAME} is not valid TOML: {error}.", hint) from None
+    except RecursionError:
+        raise PorttuiError(f"{folder / FILE_NAME} nests its values too deeply.", "Flatten them.") from None
+    except ValueError as error:
+        message = f"{folder / FILE_NAME} is not valid TOML: {error}."
+        raise PorttuiError(message, _syntax_hint(text, str(error))) from None
     return _Reader(folder, text).project(document)
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    """Names a character that looks right and is not, such as a pasted quote or space."""
+    at = re.search(r"at line (\d+), column (\d+)", error)
+    found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1] if at else ""
+    if found == "\r":
+        return "Save it with LF or CRLF line endings."
+    if found and not found.isascii():
+        name = unicodedata.name(found, ascii(found)).lower()
+        return f"The character there is a {name}: type a plain one, or put the text in quotes."
+    return 'Mend that line. Quote names with `:`, `*` or `/`, as in [ops."my::op"]; write paths with `/`.'
 
 
 def split_factory(path: str) -> tuple[str, str | None]:
@@ -78,7 +104,7 @@ class _Reader:
 
     def typed(self, key: str, value: object, kind: type[T]) -> T:
         if not isinstance(value, kind):
-            raise self.fail(key, f"`{key}` must be {_TYPE_NAMES[kind]}, not {value!r}", value=value)
+            raise self.fail(key, f"`{key}` must be {_TYPE_NAMES[kind]}, not {value!r:.80}", value=value)
         return value
 
     def table(self, key: str, value: object, known: Iterable[str]) -> dict[str, Any]:
@@ -92,7 +118,7 @@ class _Reader:
         return value if isinstance(value, list) else [value]
 
     def number(self, key: str, value: object) -> float:
-        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < float("inf"):
+        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
             raise self.fail(key, f"`{key}` must be a number, not {value!r}", value=value)
         return float(value)
 
@@ -139,6 +165,9 @@ class _Reader:
         path, factory = split_factory(self.typed("path", model["path"], str))
         shapes = self.typed("shapes", model.get("shapes", {}), dict)
         dynamic = self.typed("dynamic", model.get("dynamic", {}), dict)
+        ops = self.choices(self.typed("ops", document.get("ops", {}), dict), "")
+        if sum("*" in selector for selector in ops) > MAX_GLOBS:
+            raise self.fail("ops", f"it has more than the limit of {MAX_GLOBS} globs", "Use wider ones.")
         return Project(
             folder=self.folder,
             model=self.path("path", path),
@@ -151,7 +180,7 @@ class _Reader:
             device=self.device(run.get("device", "cpu")),
             nsys=self.optional(run, "nsys", self.path),
             kernels=self.path("kernels", run.get("kernels", "kernels")),
-            ops=self.choices(self.typed("ops", document.get("ops", {}), dict), ""),
+            ops=ops,
         )
 
     def sample(self, value: object) -> Path | dict[str, Path]:

@@ -1,9 +1,9 @@
 """The files in `.porttui/` through which jobs tell the screen about the project."""
 
 REPORT_FILE = "report.json"
-# The report's edition, then a node to a line.
+# A node to a line. The report's `edition` is this file's SHA-256.
 NODES_FILE = "nodes.jsonl"
 # Thumbnails of the last run's image outputs.
 PICTURES_FILE = "pictures.json"
 # The screen ignores a snapshot of another format, and has a new one made.
-SNAPSHOT_FORMAT = 1
+SNAPSHOT_FORMAT = 2

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from porttui.errors import MISSING_TOOL, PorttuiError
 from porttui.toolchain import mojo_executable
+from porttui.worker.client import raise_if_interrupted
 
 MAX_SECONDS = 300
 MAX_DIAGNOSTICS = 20
@@ -67,6 +68,7 @@ def mojo_build(
     if done.returncode == 0:
         return
     printed = (done.stderr + done.stdout).decode(errors="replace")
+    raise_if_interrupted("The Mojo compiler", done.returncode, printed)
     if "suitable c compiler" in printed.lower():
         raise PorttuiError("`mojo build` needs a C compiler to link.", "Install gcc or clang.", MISSING_TOOL)
     errors = _errors(printed)
@@ -86,12 +88,12 @@ def _errors(printed: str) -> list[list[tuple[str, int, int, str]]]:
             where = item.get("diagnostic") or {}
             location = where.get("location", {})
             entry = (
-                where.get("file", ""),
-                location.get("line", 1),
-                location.get("column", 0) + 1,
-                item["message"],
+                str(where.get("file", "")),
+                int(location.get("line", 1)),
+                int(location.get("column", 0)) + 1,
+                str(item["message"]),
             )
-        except (ValueError, KeyError, AttributeError):
+        except (ValueError, KeyError, AttributeError, TypeError):
             continue
         if item.get("kind") == "error":
             errors.append([entry])

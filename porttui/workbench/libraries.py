@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from porttui.files import digest, read_json, replacing, write_json
+from porttui.files import digest, file_digest, read_json, replacing, write_json
 from porttui.project.settings import results_folder
 from porttui.toolchain import cache_folder, host_target, version
 from porttui.workbench.compiler import Package, mojo_build
@@ -26,11 +26,13 @@ def start_build(
     )
 
     def build() -> None:
-        if library.exists():
+        # A damaged library would be blamed on the kernel.
+        if library.exists() and read_json(library.with_suffix(".json")).get("digest") == file_digest(library):
             return
         # In the cache, where `porttui clean` finds what a cancelled build leaves.
         with replacing(library) as partial, tempfile.TemporaryDirectory(dir=library.parent) as folder:
             mojo_build(source, packages, Path(folder), partial, flags)
+            write_json(library.with_suffix(".json"), {"digest": file_digest(partial)})
 
     if library in _started:
         return library, _started.pop(library)

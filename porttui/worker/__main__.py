@@ -1,6 +1,5 @@
 """The child: run one job, and write its events as JSON lines to the given descriptor."""
 
-import errno
 import importlib
 import json
 import os
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from porttui import progress
-from porttui.errors import CANCELLED, CHECK_FAILED, PorttuiError, root_cause
+from porttui.errors import CANCELLED, CHECK_FAILED, PorttuiError, from_os_error, root_cause
 from porttui.toolchain import configure_environment
 from porttui.worker.processes import guard_descendants
 
@@ -26,8 +25,7 @@ def _as_user_error(error: BaseException) -> PorttuiError:
     if isinstance(error, MemoryError):
         return PorttuiError("This machine ran out of memory.", "Try smaller example inputs.")
     if isinstance(error, OSError) and error.strerror:
-        hint = "Free some space; `porttui clean` empties the caches." if error.errno == errno.ENOSPC else ""
-        return PorttuiError(f"{error.filename or 'A file'}: {error.strerror}.", hint or "Check it and retry.")
+        return from_os_error(error)
     hint = "This is a fault in porttui. PORTTUI_DEBUG=1 shows the traceback for a bug report."
     if os.environ.get("PORTTUI_DEBUG"):
         hint = "".join(traceback.format_exception(error))

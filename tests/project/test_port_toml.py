@@ -1,3 +1,4 @@
+import os
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 from helpers import porttui
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx_models import save_onnx
 
 from porttui.errors import PorttuiError
 from porttui.project import load_project
@@ -63,6 +65,9 @@ def test_home_is_expanded(tmp_path):
         ("1e-3", "-1", "line 14.*above zero"),
         ("ops.Conv", "ops.my::op", "line 13"),
         ("my models/", r"C:\new\\", "line 5.*backslash"),
+        ("device = ", "device =\u00a0", "line 8.*no-break space"),
+        ('"cpu"', "\u201ccpu\u201d", "line 8.*left double quotation mark"),
+        ("1e-3", "9" * 400, "line 14.*must be a number"),
         ("format = 1", "format = 2", "line 2.*newer"),
         ("path =", "# path =", "no model is named"),
     ],
@@ -79,6 +84,13 @@ def test_another_encoding_is_named(tmp_path):
     error = porttui(tmp_path, "report", "--json", code=2).json["error"]
     assert "port.toml, line 1" in error["message"]
     assert "UTF-8" in error["hint"]
+
+
+def test_a_terminal_that_shows_only_ascii_still_gets_the_message(tmp_path):
+    (tmp_path / "port.toml").write_text('[model]\npath = "m.onnx"\n[ops."café"]\nuse = "max"\n')
+    save_onnx(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert r"caf\xe9" in porttui(tmp_path, "report", env=env).stdout
 
 
 def test_no_project_and_bad_usage_exit_with_2(tmp_path):

@@ -58,8 +58,8 @@ def _model(report: Json) -> Iterator[RenderableType]:
 def _module(view: View, row: Row) -> Iterator[RenderableType]:
     yield line((row.selector or row.label, "title"), (f"  {row.note}  {plural(row.count, 'node')}", "faint"))
     yield ""
-    nodes = (view.snapshot.nodes[index] for index in row.nodes[:_MOST_SAMPLED])
-    ops = Counter((node["op"], node["runs_on"]) for node in nodes).most_common(40)
+    names, places = (view.snapshot.nodes.columns[name] for name in ("op", "runs_on"))
+    ops = Counter((names[i], places[i]) for i in row.nodes[:_MOST_SAMPLED]).most_common(40)
     yield grid(([f"{n:,}", text(*PLACES[place][1:]), op] for (op, place), n in ops), right=[0])
     if row.count > _MOST_SAMPLED:
         yield text(f"\nThese are the first {_MOST_SAMPLED:,} nodes.", "faint")

@@ -1,12 +1,19 @@
+import asyncio
+import gc
+import signal
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from porttui.cli.running import project_command, project_folder, wants_json
-from porttui.errors import PorttuiError
+from porttui.errors import CANCELLED, PorttuiError
 from porttui.project import FILE_NAME, load_project
 from porttui.project.reading import split_factory
+
+if TYPE_CHECKING:
+    from textual.pilot import Pilot
 
 
 @project_command("open")
@@ -18,11 +25,22 @@ def command(target: str | None) -> None:
         raise PorttuiError(
             "The screen needs a terminal.", "Name a command, such as `porttui report`; see --help."
         )
+    gc.disable()  # Until the first paint: nothing made before it is garbage.
     from porttui.tui.app import PortApp
 
     app = PortApp(folder, model)
-    app.run()
+    # A thread that reads a large report must hand the interpreter back as soon as a key needs it.
+    sys.setswitchinterval(0.0005)
+    app.run(auto_pilot=_settle)
     click.get_current_context().exit(app.return_code or 0)
+
+
+async def _settle(pilot: "Pilot[Any]") -> None:
+    """Settings of the whole process, once the screen is up."""
+    gc.freeze()
+    gc.enable()
+    # Give the terminal back in order.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, pilot.app.exit, None, CANCELLED)
 
 
 def _destination(folder: Path, target: str | None) -> tuple[Path, str | None]:
