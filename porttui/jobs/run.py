@@ -10,7 +10,7 @@ from porttui import progress
 from porttui.checking.pictures import save_pictures, thumbnails
 from porttui.compiling.compiler import totals
 from porttui.errors import PorttuiError
-from porttui.files import replacing, write_json
+from porttui.files import replacing, write_sealed
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import op_name
 from porttui.importing import load_model
@@ -22,6 +22,7 @@ from porttui.project import load_project
 from porttui.project.snapshot import PICTURES_FILE
 from porttui.running import Hybrid
 from porttui.running.checked import checked_run, open_tested_port
+from porttui.running.dynamic import compile_for_all_sizes
 
 
 def run(
@@ -40,6 +41,7 @@ def run(
         )
     port = open_tested_port(folder, given)
     hybrid = Hybrid(port, "optimised" if optimised else "quick")
+    compile_for_all_sizes(hybrid)
     arrays, expected, verdict = checked_run(hybrid, [given] if given else samples(project, port.model))
     if outputs:
         _save(Path(outputs), arrays)
@@ -67,7 +69,7 @@ def run(
         found = Check("untested", "the whole model differs from the reference; `verify` finds the op", "run")
     record(port, {node: found for node, placement in port.plan.items() if placement.on_max})
     frames = thumbnails(arrays, expected)
-    write_json(port.project.results / PICTURES_FILE, {"frames": frames})
+    write_sealed(port.project.results / PICTURES_FILE, {"frames": frames})
     save_result(port, "run", {**result, "frames": len(frames)})
     publish(port)
     return result

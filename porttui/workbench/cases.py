@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from porttui import prims as px
 from porttui.extensions.extension import traced_input
-from porttui.files import digest, file_digest, write_atomically
+from porttui.files import digest, file_digest, folder_digest, read_json, write_atomically, write_json
 from porttui.graph.model import Model
 from porttui.graph.nodes import operands, spec
 from porttui.project import Project
@@ -77,14 +77,15 @@ def load_cases(project: Project, model: Model, nodes: Sequence[ir.Node], folder:
             write_atomically(case.file, pickle.dumps((inputs, expected)))
             cases.append(case)
         write_atomically(place / "index.pickle", pickle.dumps(cases))
+        write_json(place / "digest.json", {"digest": folder_digest(place, "*.pickle")})
     return sorted(cases, key=lambda case: case.size)
 
 
 def _stored(place: Path) -> list[Case] | None:
-    try:
-        cases: list[Case] = pickle.loads((place / "index.pickle").read_bytes())
-    except (OSError, EOFError, pickle.UnpicklingError):
+    """None unless they are whole: a damaged answer would be blamed on the kernel."""
+    if read_json(place / "digest.json").get("digest") != folder_digest(place, "*.pickle"):
         return None
+    cases: list[Case] = pickle.loads((place / "index.pickle").read_bytes())
     for case in cases:  # The project may have been moved.
         case.file = place / case.file.name
-    return cases if all(case.file.exists() for case in cases) else None
+    return cases

@@ -10,7 +10,7 @@ from rich.color import Color
 from rich.style import Style
 from rich.text import Text
 
-from porttui.files import read_json
+from porttui.files import read_sealed
 from porttui.project.snapshot import PICTURES_FILE
 from porttui.tui.look import heading, line
 from porttui.tui.snapshot import Json
@@ -21,7 +21,7 @@ _SHADES = " ░▒▓█"
 
 @lru_cache(maxsize=1)
 def _read(path: Path, run_finished: float) -> list[Json]:
-    return list(read_json(path).get("frames", []))
+    return list(read_sealed(path).get("frames", []))
 
 
 def frames(view: View) -> list[Json]:
