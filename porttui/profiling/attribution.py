@@ -89,14 +89,15 @@ def shares(spans: Iterable[Span]) -> dict[Piece, float]:
 
 def _kernels(unit: Json, ranges: Sequence[Range]) -> list[Span]:
     """The kernels that ran in one call of a compiled segment."""
-    own, segments = set(unit["nodes"]), tuple(unit["segments"])
+    own, workers, segments = set(unit["nodes"]), set(unit["workers"]), tuple(unit["segments"])
     spans: list[Span] = []
     latest: dict[int, int] = {}
     for start, end, name, thread in ranges:
         if kernel := kernel_of(name):
             kind = "layout" if kernel.only_moves_data else "op"
             # A kernel that other graphs share also carries their labels.
-            piece = Piece(kind, tuple(sorted(kernel.labels & own)), kernel.name, segments)
+            labels = kernel.labels & workers or kernel.labels & own
+            piece = Piece(kind, tuple(sorted(labels)), kernel.name, segments)
             latest[thread] = len(spans)
             spans.append(Span(start, end, piece, thread))
         elif (nodes := unit["sites"].get(str(site_number(name)))) and thread in latest:

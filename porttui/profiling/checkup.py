@@ -1,8 +1,6 @@
 """Find each tool that porttui uses, and try it. As a program, this is what nsys is tried on."""
 
 import os
-import shlex
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -11,6 +9,7 @@ from pathlib import Path
 from porttui.errors import PorttuiError
 from porttui.profiling import nsight
 from porttui.profiling.marks import Marks
+from porttui.profiling.recorder import c_compiler
 from porttui.profiling.trace import read_trace
 from porttui.project import Project
 from porttui.toolchain import mojo_executable, version
@@ -63,9 +62,8 @@ def try_torch() -> str:
 
 
 def try_c_compiler(scratch: Path) -> str:
-    named = shlex.split(os.environ.get("CC", "")) or ["cc", "gcc", "clang"]
-    if not (compiler := next(filter(None, map(shutil.which, named)), None)):
-        raise PorttuiError(f"not found (looked for {', '.join(named)})", _GET_CC)
+    if not (compiler := c_compiler()):
+        raise PorttuiError(f"not found: {os.environ.get('CC') or 'cc, gcc or clang'}", _GET_CC)
     (scratch / "probe.c").write_text('#include <stdio.h>\nint main(void) { printf("%d", 2 * 3); }\n')
     _output([compiler, scratch / "probe.c", "-o", scratch / "in-c"], _GET_CC)
     _output([scratch / "in-c"], _GET_CC, "6")

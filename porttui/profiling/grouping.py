@@ -85,7 +85,7 @@ def make_groups(nodes: Sequence[Node], sides: dict[str, Breakdown]) -> list[Grou
         for piece, cost in pieces[side]:
             if piece.kind == "op" and piece.nodes:
                 group = groups[roots[piece.nodes[0]]]
-                in_torch[piece.nodes[-1]] += cost.ms if side == "torch" else 0
+                in_torch[piece.nodes[0]] += cost.ms if side == "torch" else 0
             else:
                 only = f"{piece.title} ({'PyTorch' if side == 'torch' else 'MAX'} only)"
                 name, kind = (only, "extra") if piece.kind == "op" else (OVERHEADS[piece.kind], piece.kind)

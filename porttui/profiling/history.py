@@ -65,9 +65,21 @@ def load(folder: Path, number: int) -> Json:
     record = read_json(path)
     if isinstance(record.get("format"), int) and record["format"] > FORMAT:
         raise PorttuiError(f"{path} was written by a newer porttui.", "Upgrade porttui to read it.")
-    if record.get("format") != FORMAT or not record.keys() >= _FIELDS:
+    try:
+        is_whole = record["format"] == FORMAT and record.keys() >= _FIELDS and _in_brief(record)
+    except (KeyError, TypeError):
+        is_whole = False
+    if not is_whole:
         raise PorttuiError(f"{path} is damaged.", "Delete it; the other runs do not need it.")
     return record
+
+
+def _in_brief(record: Json) -> Json:
+    return {
+        **{key: record[key] for key in ("run", "job", "time", "build", "match", "is_busy")},
+        "coverage": 1 - record["nodes"]["fallback"] / max(record["nodes"]["total"], 1),
+        **{f"{side}_ms": record["sides"][side]["median_ms"] for side in ("port", "torch")},
+    }
 
 
 def trend(folder: Path) -> list[Json]:
@@ -75,19 +87,9 @@ def trend(folder: Path) -> list[Json]:
     points = []
     for number in _numbers(folder):
         try:
-            record = load(folder, number)
+            points.append(_in_brief(load(folder, number)))
         except PorttuiError as error:
             progress.notice(f"Run {number} is left out: {error}")
-            continue
-        nodes = record["nodes"]
-        points.append(
-            {
-                **{key: record.get(key) for key in ("run", "job", "time", "build", "match", "is_busy")},
-                "coverage": 1 - nodes["fallback"] / max(nodes["total"], 1),
-                "port_ms": record["sides"]["port"]["median_ms"],
-                "torch_ms": record["sides"]["torch"]["median_ms"],
-            }
-        )
     return points
 
 

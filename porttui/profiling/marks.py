@@ -39,18 +39,18 @@ def load_nvtx() -> ctypes.CDLL:
 class Marks:
     """A unit is a piece of a side's work. Units follow one another inside an iteration, and never nest."""
 
-    def __init__(self, nvtx: bool) -> None:
+    def __init__(self, nvtx: bool, recorder: str | None = None) -> None:
+        """They go to NVTX, or else to the recorder library, or else to a clock in Python."""
         self.units: list[dict[str, Any]] = []
         # How many ranges a whole trace must hold.
         self.count = 0
-        # Filled only without NVTX.
-        self.ranges: list[Range] = []
+        self._timed: list[Range] = []
+        self._recorder = ctypes.CDLL(recorder, mode=ctypes.RTLD_GLOBAL) if recorder else None
         self._open: list[tuple[bytes, int]] = []
         self._in_unit = False
         self._push: Any = self._start_timer
         self.pop: Any = self._stop_timer
-        if nvtx:
-            library = load_nvtx()
+        if library := load_nvtx() if nvtx else self._recorder:
             self._push, self.pop = library.nvtxRangePushA, library.nvtxRangePop
 
     def unit(self, title: str, kind: str, nodes: list[str], **facts: object) -> bytes:
@@ -74,10 +74,21 @@ class Marks:
             self._in_unit = False
             self.pop()
 
+    def ranges(self) -> list[Range]:
+        """All but those that went to NVTX."""
+        if self._recorder is None:
+            return self._timed
+        text = ctypes.c_void_p()
+        self._recorder.porttui_records.restype = ctypes.c_size_t
+        length = self._recorder.porttui_records(ctypes.byref(text))
+        records = ctypes.string_at(text, length).decode(errors="replace").split("\0")[:-1]
+        fields = (record.split(" ", 3) for record in records)
+        return [Range(int(start), int(end), name, int(thread)) for start, end, thread, name in fields]
+
     def _start_timer(self, name: bytes) -> None:
         self._open.append((name, time.perf_counter_ns()))
 
     def _stop_timer(self) -> None:
         end = time.perf_counter_ns()
         name, start = self._open.pop()
-        self.ranges.append(Range(start, end, name.decode()))
+        self._timed.append(Range(start, end, name.decode()))

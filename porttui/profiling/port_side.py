@@ -23,6 +23,7 @@ from porttui.running import Hybrid, open_port
 from porttui.running.steps import FallbackNode, Segment, Step, as_torch
 
 _COPY = ("kernel", library_kernel("primitives", "strided_copy"))
+_DENSE = library_kernel("dense").package
 
 
 def synchroniser(hybrid: Hybrid) -> Callable[[], None]:
@@ -87,6 +88,21 @@ def _max_threads() -> int | None:
     return None
 
 
+def _labels_in(call: Call) -> Json:
+    """`sites` gives the nodes of each dense kernel, and `workers` those that other kernels do any work for.
+
+    A reshape costs nothing, yet MAX puts its label on the next kernel, which would tie two nodes together.
+    """
+    sites: dict[int, set[int]] = {}
+    workers: set[int] = set()
+    for step in call.program.steps:
+        if step.op == "custom" and dict(step.params)["kernel"].package == _DENSE:
+            sites.setdefault(site_of(step.labels), set()).update(step.labels)
+        elif step.op not in ("reshape", "result", "constant"):
+            workers.update(step.labels)
+    return {"sites": {site: sorted(labels) for site, labels in sites.items()}, "workers": sorted(workers)}
+
+
 class _Tracer:
     """A runner for the hybrid that marks each hand-over, step and call."""
 
@@ -126,12 +142,7 @@ class _Tracer:
         if step.mode == "quick" or not step.executable.schedule.calls:
             return self._unit("launch", [], "MAX segment", segments=segments)
         [call] = step.executable.schedule.calls
-        sites: dict[int, set[int]] = {}
-        for primitive in call.program.steps:
-            if primitive.op == "custom":
-                sites.setdefault(site_of(primitive.labels), set()).update(primitive.labels)
-        listed = {site: sorted(labels) for site, labels in sites.items()}
-        return self._unit("segment", step.nodes, "MAX segment", sites=listed, segments=segments)
+        return self._unit("segment", step.nodes, "MAX segment", segments=segments, **_labels_in(call))
 
     def _call(self, call: Call, segment: Segment) -> bytes:
         copies = all(_COPY in step.params for step in call.program.steps if step.op != "result")

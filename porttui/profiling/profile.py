@@ -16,7 +16,6 @@ from porttui.profiling.attribution import UNATTRIBUTED, Breakdown, attribute, tr
 from porttui.profiling.figures import headline
 from porttui.profiling.grouping import OVERHEADS, SIDES, Node, Rows, make_groups
 from porttui.profiling.measuring import keep, measure
-from porttui.profiling.rounds import run_rounds
 from porttui.profiling.trace import Trace, summarise
 from porttui.running import Port
 
@@ -34,9 +33,10 @@ def profile(port: Port, op: str | None, rounds: int, quick: bool, timer: bool) -
     profiler, traces = "nsys" if nsys else "timer", recording.private_folder(port.project.results)
     # Not under /tmp: whatever a killed run leaves is then private, and `clean` finds it.
     with tempfile.TemporaryDirectory(dir=traces) as scratch:
-        runner = partial(recording.under_nsys, nsys, Path(scratch)) if nsys else run_rounds
+        runner = partial(recording.under_nsys, nsys, Path(scratch)) if nsys else recording.with_timers
         result, raw = measure(port, ["port", "torch", "onnxruntime"], rounds, quick, profiler, runner)
-        result |= {"profiler": profiler, "trace": None, **explained(port, result, raw)}
+        result |= {"profiler": profiler, "trace": None}
+        result |= _explained(port, result, raw)
         if nsys:
             report = recording.keep_report(Path(scratch) / "trace.nsys-rep", traces)
             result |= {"trace": port.project.shown(report), "nsys": nsight.version(nsys)}
@@ -56,11 +56,11 @@ def _indices(port: Port) -> dict[str | None, int]:
     return parts | {node.name: index for node, index in port.index.items()}
 
 
-def explained(port: Port, result: Json, raw: Json) -> Json:
+def _explained(port: Port, result: Json, raw: Json) -> Json:
     """The profile's own fields, from the sides' traces."""
     nodes = [_node(port, node) for node in port.model.nodes]
-    traces = {side: raw[side].get("trace") or recording.own_trace(raw[side]) for side in SIDES}
-    on_gpu = port.project.device != "cpu" and "trace" in raw["port"]
+    traces = {side: raw[side]["trace"] for side in SIDES}
+    on_gpu = port.project.device != "cpu" and result["profiler"] == "nsys"
     index = _indices(port)
     units = {
         side: [
@@ -78,7 +78,7 @@ def explained(port: Port, result: Json, raw: Json) -> Json:
     if is_opaque:
         progress.notice(
             "Nothing shows the kernels inside a compiled segment, so each is one row. "
-            "That needs nsys; or `--quick` times the quick build op by op."
+            "`--quick` times the quick build op by op."
         )
     _warn(timed, host_times=port.project.device != "cpu" and not on_gpu)
     return {

@@ -1,8 +1,9 @@
-"""Run the rounds under nsys, and get each side's ranges back."""
+"""Run the rounds under nsys or our own timers, and get each side's ranges back."""
 
 import os
 import secrets
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from porttui.files import read_json, write_json
 from porttui.profiling import nsight
 from porttui.profiling.marks import Range
 from porttui.profiling.names import PREFIX
+from porttui.profiling.recorder import build_recorder
+from porttui.profiling.rounds import run_rounds
 from porttui.profiling.trace import Trace, read_trace
 
 Json = dict[str, Any]
@@ -53,9 +56,14 @@ def _of_side(trace: Trace, side: str, expected: int, nsys: Path) -> Trace:
     return Trace(ranges, [work for work in trace.work if work.process in processes])
 
 
-def own_trace(side: Json) -> Trace:
-    """What a side timed with its own clock."""
-    return Trace([Range(*found) for found in side["ranges"]], [])
+def with_timers(request: Json) -> Json:
+    """As `under_nsys`, but blind to a GPU."""
+    with tempfile.TemporaryDirectory(prefix="porttui-") as scratch:
+        recorder = build_recorder(Path(scratch))
+        raw = run_rounds({**request, "recorder": recorder and str(recorder)})
+    for side in raw["sides"].values():
+        side["trace"] = Trace([Range(*found) for found in side.pop("ranges", [])], [])
+    return raw
 
 
 def private_folder(results: Path) -> Path:

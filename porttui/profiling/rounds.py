@@ -35,7 +35,7 @@ class _Process:
         environment = {variable: value for variable, value in wanted.items() if value is not None}
         if kind == "port" and request["is_hybrid"]:  # Or PyTorch's threads spin while MAX needs the cores.
             environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        if kind == "port" and request["profiler"] == "nsys":
+        if kind == "port" and (request["profiler"] == "nsys" or request.get("recorder")):
             environment["MODULAR_ENABLE_PROFILING"] = "on"
         replies, end = os.pipe()
         own = json.dumps({**request, "side": name, "kind": kind, "replies": end})

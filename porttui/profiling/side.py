@@ -90,7 +90,7 @@ def _marked(marks: Marks, run: Callable[[], object], name: str) -> Callable[[], 
 
 def _serve(request: Json, reply: Callable[[Json], None]) -> None:
     name, seconds = request["side"], request["turn_seconds"]
-    marks = Marks(request["profiler"] == "nsys") if request["profiler"] else None
+    marks = Marks(request["profiler"] == "nsys", request.get("recorder")) if request["profiler"] else None
     side: Side = importlib.import_module(f"porttui.profiling.{_MODULES[request['kind']]}").load(
         request, marks
     )
@@ -122,7 +122,7 @@ def _serve(request: Json, reply: Callable[[Json], None]) -> None:
             times = _timed(side.run, seconds, least, _MOST_RUNS)
         _settle()
         reply({"times": times})
-    marked = {"units": marks.units, "marked": marks.count, "ranges": marks.ranges} if marks else {}
+    marked = {"units": marks.units, "marked": marks.count, "ranges": marks.ranges()} if marks else {}
     reply({"peak_memory_mb": _peak_megabytes(), **marked})
 
 

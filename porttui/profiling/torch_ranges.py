@@ -18,6 +18,7 @@ from porttui.reference.programs import Program
 
 Run = Callable[[], object]
 OURS = "porttui's node-by-node version"
+_TAG = "porttui.written"
 
 
 def node_by_node(project: Project, inputs: list[Any], marks: Marks | None) -> tuple[Run, Run | None]:
@@ -48,28 +49,53 @@ def op_by_op(project: Project, program: Program, inputs: list[Any], marks: Marks
         return traced, f"{OURS}, as the program's own ops cannot be matched ({root_cause(error, 100)})"
 
 
-def _exported(program: Program, model: Model, inputs: list[Any], marks: Marks) -> Run:
-    """Export the program as the import did, so that each of our nodes names the op that it came from."""
-    from porttui.importing.translating import capture
+def _calls(exported: Any) -> dict[str, Any]:
+    return {call.name: call for call in exported.graph.nodes if call.op == "call_function"}
 
-    exported = capture(program, [torch.zeros_like(tensor) for tensor in inputs])
-    if inputs and inputs[0].device.type != "cpu":
-        exported = move_to_device_pass(exported, inputs[0].device)
-    module = exported.graph_module
-    calls = {call.name: call for call in module.graph.nodes if call.op == "call_function"}
+
+def _matched(program: Program, model: Model, inputs: list[Any]) -> tuple[Any, dict[str, list[str]]]:
+    """The program as a graph of the ops that it calls, and for each of those the nodes that it became.
+
+    It is exported again as the import did. Our nodes name ops of the decomposed graph, which are not what
+    PyTorch runs, so a tag leads from those back to the program's own.
+    """
+    from porttui.importing.translating import as_written, decomposed
+
+    written = as_written(program, [torch.zeros_like(tensor) for tensor in inputs])
+    for call in _calls(written).values():
+        call.meta["custom"] = {**call.meta.get("custom", {}), _TAG: call.name}
+    prepared = decomposed(written)
+    # A block such as `with torch.no_grad()` hides its ops until it is decomposed.
+    has_blocks = any(name.startswith("submod") for name, _ in written.graph_module.named_children())
+    calls = _calls(prepared)
     ours: dict[str, list[str]] = {}
     for node in model.nodes:
         call = calls.get(node.metadata_props.get(FX_NODE_KEY, ""))
-        if call is None or (isinstance(call.target, torch._ops.OpOverload) and _differ(call, node)):
+        if call is None or (_is_op(call) and origin(node).torch_op not in ("", str(call.target))):
             raise LookupError(f"{op_name(node)} has no op in it")
-        ours.setdefault(call.name, []).append(node.name or "")
+        source = call.name if has_blocks else call.meta.get("custom", {}).get(_TAG, "")
+        ours.setdefault(source, []).append(node.name or "")
+    return prepared if has_blocks else written, ours
+
+
+def _is_op(call: Any) -> bool:
+    return isinstance(call.target, torch._ops.OpOverload)
+
+
+def _exported(program: Program, model: Model, inputs: list[Any], marks: Marks) -> Run:
+    exported, ours = _matched(program, model, inputs)
+    if inputs and inputs[0].device.type != "cpu":
+        exported = move_to_device_pass(exported, inputs[0].device)
+    module = exported.graph_module
 
     def switch(name: bytes) -> None:
         marks.switch(name)
 
-    for call in calls.values():
-        if call.name in ours or isinstance(call.target, torch._ops.OpOverload):  # Not tuple indexing.
-            title = str(getattr(call.target, "__name__", call.target)).removesuffix(".default")
+    for call in _calls(exported).values():
+        title = str(getattr(call.target, "__name__", call.target)).partition(".")[0]
+        if title == "_assert_tensor_metadata" and not call.users:  # The export's own check.
+            module.graph.erase_node(call)
+        elif call.name in ours or _is_op(call):
             with module.graph.inserting_before(call):
                 module.graph.call_function(switch, (marks.unit(title, "op", ours.get(call.name, [])),))
     module.recompile()
@@ -78,7 +104,3 @@ def _exported(program: Program, model: Model, inputs: list[Any], marks: Marks) -
     module.forward(*flat)
     marks.leave()
     return lambda: module.forward(*flat)
-
-
-def _differ(call: Any, node: Any) -> bool:
-    return origin(node).torch_op not in ("", str(call.target))
