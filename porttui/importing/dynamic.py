@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from porttui import progress
 from porttui.errors import PorttuiError
+from porttui.files import digest
 from porttui.graph.model import Arrays, Model
 from porttui.graph.nodes import op_name, origin
 from porttui.importing.from_onnx import read_onnx
@@ -54,16 +56,56 @@ def _symbolic_specs(project: Project, static: Model) -> Specs:
     return specs
 
 
-def _doubled(inputs: Arrays, specs: Specs) -> Arrays:
-    repeats = {name: [1 + isinstance(dim, str) for dim in spec.shape or ()] for name, spec in specs.items()}
-    return {name: np.tile(array, repeats[name]) for name, array in inputs.items()}
+def example_sizes(project: Project, static: Model) -> dict[str, int]:
+    declared = project.dynamic.items()
+    return {
+        symbol: static.inputs[name].shape[axis] for name, axes in declared for symbol, axis in axes.items()
+    }
+
+
+def resized(project: Project, inputs: Arrays, sizes: dict[str, int]) -> Arrays:
+    """The inputs cut or repeated to those sizes. Repeats of floats fade, so that no two are alike."""
+    arrays = dict(inputs)
+    for name, axes in project.dynamic.items():
+        for symbol, axis in axes.items():
+            array = arrays[name]
+            rounds, places = np.divmod(np.arange(sizes[symbol]), array.shape[axis])
+            arrays[name] = np.take(array, places, axis)
+            if array.dtype.kind == "f":
+                fade = (1 + 1 / (1 + rounds)) / 2
+                arrays[name] *= fade.astype(array.dtype).reshape(-1, *[1] * (array.ndim - axis - 1))
+    return arrays
+
+
+def at_declared_sizes(project: Project, static: Model, inputs: Arrays) -> Model | None:
+    """The symbolic graph specialised to `inputs`, with no new import. None if a fixed dimension differs."""
+    sizes = {
+        symbol: inputs[name].shape[axis]
+        for name, axes in project.dynamic.items()
+        for symbol, axis in axes.items()
+        if name in inputs and axis < inputs[name].ndim
+    }
+    for name, spec in _symbolic_specs(project, static).items():
+        if tuple(sizes.get(d) if isinstance(d, str) else d for d in spec.shape or ()) != inputs[name].shape:
+            return None
+    try:
+        symbolic = load_dynamic(project)
+    except PorttuiError as error:
+        progress.notice(f"The model is imported again for each size. {error.message}")
+        return None
+    specs = {name: InputSpec.of(array) for name, array in inputs.items()}
+    graph = specialise(symbolic.onnx, specs, project.model, from_torch=static.kind != "onnx")
+    return replace(symbolic, onnx=graph, fingerprint=digest(symbolic.fingerprint, sizes))
 
 
 def _import(project: Project, static: Model, specs: Specs) -> tuple[Model, list[Path]]:
     from porttui.importing.dynamic_torch import Pinned, require_runs, symbolic_graph
-    from porttui.reference.custom_ops import files_read
+    from porttui.reference import walk
+    from porttui.reference.custom_ops import files_read, register
 
-    larger, files = _doubled(static.inputs, specs), WeightFiles(project.model)
+    register(project)
+    doubled = {symbol: 2 * size for symbol, size in example_sizes(project, static).items()}
+    larger, files = resized(project, static.inputs, doubled), WeightFiles(project.model)
     try:
         if static.kind == "onnx":
             graph, expected = specialise(read_onnx(project.model, files), specs, project.model), None
@@ -71,6 +113,8 @@ def _import(project: Project, static: Model, specs: Specs) -> tuple[Model, list[
             graph, expected = symbolic_graph(project, static, specs, larger)
         model = replace(static, onnx=graph)
         require_runs(model, larger, expected)
+        if expected is not None:  # A Python `if` may go the other way at the example's own size.
+            require_runs(model, static.inputs, walk.outputs(static, static.inputs), "at the example's size")
     except Pinned as pinned:
         raise _pinned(project, pinned.node, pinned.cause) from None
     return model, files.paths + files_read(project)

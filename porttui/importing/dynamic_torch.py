@@ -79,14 +79,16 @@ def _node_at(place: str, static: Model, larger: Arrays) -> ir.Node | None:
     return None
 
 
-def require_runs(model: Model, larger: Arrays, expected: Arrays | None) -> None:
+def require_runs(
+    model: Model, larger: Arrays, expected: Arrays | None, where: str = "at twice the size"
+) -> None:
     """Raise `Pinned` unless the graph runs at the larger sizes, and gives what is expected."""
     try:
         actual = walk.outputs(model, larger)
     except PorttuiError as error:
         node = next((node for node in model.graph if node.name == error.details.get("node")), None)
-        raise Pinned(node, f"at twice the size, {error.message.partition(': ')[2]}") from None
+        raise Pinned(node, f"{where}, {error.message.partition(': ')[2]}") from None
     for name, wanted in (expected or {}).items():
         result = compare(actual[name], wanted)
         if not result.match and result.error != 0:
-            raise Pinned(None, f"at twice the size, {name} differs from PyTorch: {result.note}.")
+            raise Pinned(None, f"{where}, {name} differs from PyTorch: {result.note}.")

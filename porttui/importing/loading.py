@@ -49,7 +49,10 @@ def load_model(project: Project, inputs: Arrays | None = None) -> Model:
         return model
     shapes = [array.shape for array in given.values()]
     if shapes != [array.shape for array in model.inputs.values()]:
-        model = cached(project, shapes, lambda kind: _import(project, kind, given))
+        from porttui.importing.dynamic import at_declared_sizes
+
+        declared = at_declared_sizes(project, model, given) if project.dynamic else None
+        model = declared or cached(project, shapes, lambda kind: _import(project, kind, given))
     contents = [hashlib.sha256(array.tobytes()).hexdigest() for array in given.values()]
     return replace(
         model, inputs=given, inputs_are_generated=False, fingerprint=digest(model.fingerprint, contents)

@@ -160,8 +160,9 @@ class _Sweep:
             return self.bindings[dim] if isinstance(dim, str) else dim
         if not self.from_torch or not set(_TORCH_SYMBOL.findall(dim)) <= self.bindings.keys():
             return None
+        sizes = {name: size for name, size in self.bindings.items() if isinstance(size, int)}
         try:
-            size = ir.SymbolicDim(_TORCH_SYMBOL.sub(lambda s: str(self.bindings[s[0]]), dim)).evaluate({})
+            size = ir.SymbolicDim(_TORCH_SYMBOL.sub(lambda s: str(self.bindings[s[0]]), dim)).evaluate(sizes)
         except (ValueError, TypeError):
             return None
         return size if isinstance(size, int) else size.value

@@ -102,7 +102,7 @@ def _contents(node: ir.Node, given: list[Any]) -> Any:
             None if kind == "Abs" and any(isinstance(n, int) and n < 0 for n in given[0].flat) else given[0]
         )
     if kind == "Gather":
-        return given[0][given[1].astype(int)]
+        return given[0][given[1].astype(int).reshape(-1)]  # As a vector: one unknown size would be None.
     if kind == "Slice" and len(given) > 2:
         return given[0][given[1][0] : given[2][0] : given[4][0] if len(given) > 4 else 1]
     return None

@@ -68,6 +68,8 @@ class Tensor:
         self.op = op
         self.inputs = tuple(inputs)
         self.dtype: np.dtype[Any] = np.dtype(dtype)
+        if self.dtype.byteorder == "<":  # ONNX's arrays say so, which would change a program's fingerprint.
+            self.dtype = np.dtype(self.dtype.type)
         self.shape: Shape = tuple(map(int, shape))
         self.params = params
         self.labels = _labels.get()

@@ -1,0 +1,41 @@
+"""The self-test's inputs, and what the original model gives for them."""
+
+from typing import NamedTuple
+
+from porttui import progress
+from porttui.errors import PorttuiError
+from porttui.graph.model import Arrays
+from porttui.importing.dynamic import example_sizes, resized
+from porttui.importing.inputs import samples
+from porttui.planning.port import Port
+
+
+class Case(NamedTuple):
+    inputs: Arrays
+    expected: Arrays
+
+
+def reference_cases(port: Port) -> tuple[list[Case], str]:
+    """The project's samples, then other sizes of the dynamic dimensions. Also, what the reference is."""
+    from porttui.reference.original import load_original
+
+    progress.step("running the reference")
+    project, model = port.project, port.model
+    original = load_original(project, model)
+    cases = [Case(sample, original(sample)) for sample in samples(project, model)]
+    example = example_sizes(project, model)
+    # Sizes that differ from each other too, in case the original branches on two being equal.
+    others = [
+        {name: 2 * size for name, size in example.items()},
+        {name: size + 1 + i for i, (name, size) in enumerate(example.items())},
+        dict.fromkeys(example, 1),
+    ]
+    for sizes in {repr(sizes): sizes for sizes in others if sizes != example}.values():
+        inputs = resized(project, model.inputs, sizes)
+        try:
+            cases.append(Case(inputs, original(inputs)))
+        except PorttuiError:
+            if set(sizes.values()) != {1}:
+                listed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+                progress.notice(f"The original does not run at {listed}, so the self-test leaves that out.")
+    return cases, original.label

@@ -1,0 +1,132 @@
+"""Write the package's files. Nothing is compiled here."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from porttui.exporting.cases import Case
+from porttui.exporting.library import kernels_named, lowering_sources, ops_source
+from porttui.exporting.source import model_source
+from porttui.exporting.statements import Translator
+from porttui.graph.model import Arrays
+from porttui.graph.nodes import op_name, origin, static_shape, used_values
+from porttui.importing.dynamic import example_sizes
+from porttui.importing.inference import dims_of
+from porttui.planning.port import Port
+from porttui.prims.program import source_files
+from porttui.prims.tensor import DTYPES
+from porttui.standalone.files import FORMAT, seal
+from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, TEMPLATES, versions
+
+# The part of the runtime that only `--serve` ships.
+SERVER_FILES = ("embedding.py", "protocol.py", "server.py")
+# Ops that look at the data even when their inputs' shapes are open too.
+_READERS = ("Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique")
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
+
+
+def copy_file(source: Path, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, path)
+
+
+def write_code(package: Path, port: Port, exported: Port) -> Arrays:
+    """`exported` is `port` with its dynamic dimensions open. Returns the weights that the code names."""
+    readers = {
+        (op_name(node), origin(node).module)
+        for node, placement in port.plan.items()
+        if placement.is_dynamic
+        and (node.op_type in _READERS or all(static_shape(value) is not None for value in used_values(node)))
+    }
+    translator = Translator(exported, readers)
+    write_text(package / "model.py", model_source(exported, translator))
+    write_text(package / "ops.py", ops_source(translator.lowerings))
+    lowerings = lowering_sources(translator.lowerings)
+    for name, text in lowerings.items():
+        write_text(package / "lowerings" / name, text)
+
+    kernels = {"primitives", *kernels_named(lowerings.values())}
+    if any(p.is_dynamic or not {"conv", "matmul"}.isdisjoint(p.becomes) for p in port.plan.values()):
+        kernels.add("dense")
+    for file in (file for name in kernels for file in source_files(KERNEL_LIBRARY / name)):
+        copy_file(file, package / "kernels" / file.relative_to(KERNEL_LIBRARY))
+    for extension, folder in translator.user_code.folders.items():
+        for name, text in extension.sources.items():
+            write_text(package / "kernels" / folder / name, text)
+
+    for source, folder in (("prims", "prims"), ("standalone", "runtime")):
+        for file in (PACKAGE / source).rglob("*.py"):
+            if file.name not in SERVER_FILES:
+                copy_file(file, package / folder / file.relative_to(PACKAGE / source))
+    for name in ("__init__.py", "compare.py"):
+        copy_file(PACKAGE / "checking" / name, package / "checking" / name)
+    for name in ("__init__.py", "__main__.py", "build.py", "selftest.py"):
+        copy_file(TEMPLATES / "export" / f"{name}.tmpl", package / name)
+    return {
+        name: v.const_value.numpy() for v, name in translator.weights.items() if v.const_value is not None
+    }
+
+
+def _save(path: Path, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """A dtype that the format lacks, such as int4, is saved as a byte for each element."""
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    dtypes = {name: array.dtype.name for name, array in packed.items()}
+    packed = {name: a if a.dtype.name in DTYPES else a.view(f"u{a.itemsize}") for name, a in packed.items()}
+    save_file(packed, path, {"dtypes": json.dumps(dtypes)})
+    path.chmod((path.parent / "model.py").stat().st_mode)  # safetensors lets only its owner read it.
+    return seal(path)
+
+
+def write_data(
+    package: Path, exported: Port, weights: Arrays, cases: list[Case], reference: str
+) -> dict[str, Any]:
+    """Returns the manifest, without its `build`."""
+    project, model = exported.project, exported.model
+    arrays = {
+        f"{index}.{side}.{position}": values[name]
+        for index, case in enumerate(cases)
+        for side, values, names in (
+            ("inputs", case.inputs, list(model.inputs)),
+            ("outputs", case.expected, model.output_names),
+        )
+        for position, name in enumerate(names)
+    }
+    inputs = [
+        {"name": name, "dtype": array.dtype.name, "shape": dims_of(value)}
+        for (name, array), value in zip(model.inputs.items(), model.graph.inputs, strict=True)
+    ]
+    outputs = []
+    for name, value in zip(model.output_names, model.graph.outputs, strict=True):
+        example = cases[0].expected[name]
+        dims = dims_of(value) or [None] * example.ndim
+        shape = [dim if isinstance(dim, int) else None for dim in dims]
+        outputs.append({"name": name, "dtype": example.dtype.name, "shape": shape})
+    dtypes = {a.dtype for a in (*weights.values(), *arrays.values())}
+    dtypes |= {
+        v.dtype.numpy()
+        for node in model.graph.all_nodes()
+        for v in (*node.inputs, *node.outputs)
+        if v and v.dtype
+    }
+    return {
+        "format": FORMAT,
+        "model": project.name,
+        "exported_with": versions(),
+        "reference": reference,
+        "device": project.device,
+        "inputs": inputs,
+        "outputs": outputs,
+        "dynamic": example_sizes(project, model),
+        "needs_ml_dtypes": any(dtype.type.__module__.startswith("ml_dtypes") for dtype in dtypes),
+        "weights": _save(package / "weights.safetensors", weights),
+        "selftest": {"cases": len(cases), "seal": _save(package / "selftest.safetensors", arrays)},
+    }

@@ -1,0 +1,116 @@
+"""An export from start to end. The package compiles and tests itself, as it would on another machine."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from porttui import progress
+from porttui.errors import CHECK_FAILED, PorttuiError
+from porttui.exporting.cases import reference_cases
+from porttui.exporting.contents import write_code, write_data, write_text
+from porttui.exporting.destination import move_in, staging
+from porttui.exporting.documents import write_documents
+from porttui.exporting.serving import Serving, write_serving
+from porttui.planning.port import Port
+from porttui.running.dynamic import compiled_per_size
+from porttui.toolchain import cache_folder
+from porttui.worker.client import describe_exit
+
+# As `python -m NAME.MODULE` in an environment that has none of these.
+_ISOLATED = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["onnx", "onnx_ir", "onnxruntime", "porttui", "safetensors", "torch"]))
+sys.path.insert(0, sys.argv.pop(1))
+runpy.run_module(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def _in_package(package: Path, module: str, *arguments: str) -> str:
+    """The command's output, even if it reports a failed check."""
+    # Under `packages`, `porttui clean` and the cache's limit cover it.
+    cache = {f"{package.name.upper()}_CACHE": str(cache_folder() / "packages" / "exports")}
+    command = [
+        sys.executable,
+        "-BP",
+        "-c",
+        _ISOLATED,
+        str(package.parent),
+        f"{package.name}.{module}",
+        *arguments,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=os.environ | cache)
+    if done.returncode and not (done.returncode == CHECK_FAILED and done.stdout.endswith("}\n")):
+        cause = (
+            done.stderr.strip().rpartition("\n")[2] if done.returncode > 0 else describe_exit(done.returncode)
+        )
+        message = f"The package's {module} failed: {cause.removeprefix('error: ')}"
+        raise PorttuiError(message, "Nothing was written. `porttui verify` finds a faulty op.", CHECK_FAILED)
+    return done.stdout
+
+
+def _compile(package: Path, manifest: dict[str, Any], build: str, targets: Sequence[str]) -> None:
+    manifest["build"] = build
+    write_text(package / "manifest.json", json.dumps(manifest, indent=1) + "\n")
+    progress.step(f"compiling the package's {build} build")
+    try:
+        _in_package(package, "build")
+    except PorttuiError as error:
+        if build == "quick" or "MAX cannot compile" not in error.message:
+            raise
+        progress.notice(f"The package uses the quick build, as the optimised one failed. {error.message}")
+        _compile(package, manifest, "quick", targets)
+        return
+    for target in targets:
+        if not (package / "compiled" / target).exists():
+            progress.step(f"compiling for {target}")
+            _in_package(package, "build", "--target", target)
+
+
+def export(
+    port: Port,
+    exported: Port,
+    destination: Path,
+    name: str,
+    quick: bool,
+    targets: Sequence[str],
+    serving: Serving | None,
+) -> dict[str, Any]:
+    """`exported` is `port` with its dynamic dimensions open. Only a package that passes is written."""
+    follows_data = any(placement.is_dynamic for placement in port.plan.values())
+    build = "quick" if quick or follows_data or port.project.dynamic else "optimised"
+    cases, reference = reference_cases(port)
+    with staging(destination) as staged:
+        package = staged / name
+        progress.step("writing the package")
+        manifest = write_data(package, exported, write_code(package, port, exported), cases, reference)
+        section = write_serving(package, manifest, serving) if serving else ""
+        _compile(package, manifest, build, targets)
+        progress.step("running the package's self-test")
+        verdict = json.loads(_in_package(package, "selftest", "--json").splitlines()[-1])
+
+        records = {
+            f.parent.name: json.loads(f.read_bytes()) for f in sorted(package.glob("compiled/*/build.json"))
+        }
+        builds = [
+            {"target": target, "ran": not record["cross_compiled"]} for target, record in records.items()
+        ]
+        notes = [
+            f"The {b['target']} build was compiled with no such GPU, and has not been run."
+            for b in builds
+            if not b["ran"]
+        ]
+        if follows_data:
+            notes.append("Its shapes or branches depend on the data, so model.py is traced on every call.")
+        if port.project.dynamic:
+            notes += compiled_per_size(port, on_gpu=bool(targets) or port.project.device != "cpu")
+        if verdict["match"]:
+            for note in notes:
+                progress.notice(note)
+            write_documents(staged, name, manifest, notes, section)
+            move_in(staged, destination)
+    facts = {"build": manifest["build"], "builds": builds, "dynamic": list(manifest["dynamic"])}
+    return {"match": verdict["match"], "outputs": verdict["outputs"], "reference": reference, **facts}

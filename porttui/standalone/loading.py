@@ -1,0 +1,94 @@
+"""Find the build that suits this machine, or make one. MAX is imported late, while the files are checked."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .errors import PackageError
+from .files import (
+    NAME,
+    ROOT,
+    WEIGHTS,
+    cache_folder,
+    check_seal,
+    digest,
+    manifest,
+    read_record,
+    sources_digest,
+)
+from .targets import architecture_of, mismatch, target
+
+if TYPE_CHECKING:
+    from .model import Model
+
+_log = logging.getLogger(NAME)
+
+
+def shipped_build(architecture: str) -> Path:
+    return ROOT / "compiled" / architecture
+
+
+def _unsuitable(folder: Path, architecture: str) -> str | None:
+    if not (folder / "build.json").exists():
+        return f"it has no build for {architecture}"
+    record = read_record(folder / "build.json")
+    if record["sources"] != sources_digest():
+        return "its source has been edited since it was compiled"
+    return mismatch(record["target"], target(architecture))
+
+
+def _find_build(device: str) -> tuple[Path, dict[str, Any], int]:
+    """Its folder, its record, and how many graphs had to be compiled."""
+    architecture, is_new = architecture_of(device), False
+    folder = shipped_build(architecture)
+    if reason := _unsuitable(folder, architecture):
+        folder = cache_folder() / "builds" / digest(target(architecture), sources_digest())
+        try:
+            is_new = _build_unless_there(folder, device, reason)
+        except OSError as error:
+            advice = f"Set {NAME.upper()}_CACHE to a folder that can be written."
+            raise PackageError(
+                f"{NAME} must be compiled again, as {reason}, but: {error}. {advice}"
+            ) from None
+    record = read_record(folder / "build.json")
+    if record["cross_compiled"]:
+        _log.warning("%s: the %s build was not run when it was made; run the self-test", NAME, architecture)
+    return folder, record, record["graphs"] * is_new
+
+
+def _build_unless_there(folder: Path, device: str, reason: str) -> bool:
+    import fcntl
+
+    if folder.exists():
+        return False
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # A server's workers start together.
+        if folder.exists():
+            return False
+        from .building import build
+
+        _log.warning("%s: compiling from source into %s, once, as %s", NAME, folder, reason)
+        build(folder, device)
+    return True
+
+
+def load(device: str | None = None) -> "Model":
+    """`device` is "cpu", "gpu" or "gpu:N"; by default, the one that the model was exported on."""
+    device = device or manifest()["device"]
+    folder, record, compiled = _find_build(device)
+    remedy = f"Delete {folder}, and it is compiled again."
+    with ThreadPoolExecutor(1) as pool:
+        checks = [pool.submit(check_seal, WEIGHTS, manifest()["weights"])]
+        checks += [
+            pool.submit(check_seal, folder / name, seal, remedy) for name, seal in record["files"].items()
+        ]
+        from .graphs import Graphs
+        from .model import Model
+
+        graphs = Graphs(device)
+        for check in checks:
+            check.result()
+    graphs.compiled = compiled
+    return Model(graphs, folder, record)

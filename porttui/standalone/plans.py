@@ -1,0 +1,42 @@
+"""A schedule as JSON, with graphs and constants by their keys: loading one traces nothing."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..prims.schedule import Call, Schedule, Slot
+from ..prims.tensor import Type, dtype_named
+from .constants import Constants, key_of
+
+
+def plan_of(schedule: Schedule) -> dict[str, Any]:
+    from .compiler import keyed
+
+    def listed(slots: Iterable[Slot]) -> list[Any]:
+        return [(number, dtype.name, shape) for number, (dtype, shape) in slots]
+
+    names = {program: key for key, program in keyed(schedule.programs()).items()}
+    return {
+        "inputs": [(dtype.name, shape) for dtype, shape in schedule.inputs],
+        "slots": schedule.slots,
+        "calls": [
+            (names[call.program], listed(call.inputs), listed(call.outputs)) for call in schedule.calls
+        ],
+        "constants": [(number, key_of(t), on_host) for number, (t, on_host) in schedule.constants.items()],
+        "results": listed(schedule.results),
+    }
+
+
+def schedule_from(plan: dict[str, Any], constants: Constants) -> Schedule:
+    """Each call's program is the name of its graph."""
+
+    def slots(listed: list[Any]) -> tuple[Slot, ...]:
+        return tuple(Slot(number, Type(dtype_named(dtype), tuple(shape))) for number, dtype, shape in listed)
+
+    schedule = Schedule(
+        [Type(dtype_named(dtype), tuple(shape)) for dtype, shape in plan["inputs"]],
+        [Call(name, slots(inputs), slots(outputs)) for name, inputs, outputs in plan["calls"]],
+        {number: (constants.stored(key).tensor(), on_host) for number, key, on_host in plan["constants"]},
+        list(slots(plan["results"])),
+    )
+    schedule.slots = plan["slots"]
+    return schedule
