@@ -20,8 +20,8 @@ import torch.nn.functional as F
 from porttui import compiling, lowerings
 from porttui import prims as px
 from porttui.checking.compare import compare
-from porttui.compiling.buffers import to_array, to_buffer
 from porttui.compiling.compiler import compiled
+from porttui.prims.buffers import to_array, to_buffer
 from porttui.prims.evaluation import evaluating
 from porttui.toolchain import configure_environment
 

@@ -7,8 +7,8 @@ import onnx
 
 from porttui import lowerings
 from porttui.files import write_atomically
+from porttui.graph.nodes import RANDOM_OPS
 from porttui.tracing.bodies import body_opset
-from porttui.tracing.support import RANDOM_OPS
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
 MARKER = "<!-- The rest is written by benchmarks/generators/support_table.py. -->\n"

@@ -17,6 +17,14 @@ FILE_KEY = "porttui.file"
 LINE_KEY = "porttui.line"
 # Why the importer kept this node as a torch op although the exporter knows it.
 KEPT_KEY = "porttui.kept_because"
+RANDOM_OPS = (
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+)
 
 
 @dataclass(frozen=True)

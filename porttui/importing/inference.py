@@ -7,21 +7,13 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from porttui.graph.nodes import static_shape, subgraphs, used_values
+from porttui.graph.nodes import RANDOM_OPS, static_shape, subgraphs, used_values
 from porttui.graph.signature import onnx_schema
 from porttui.importing import limits
 
 Dims = tuple[int | str | None, ...]
 Typed = tuple[ir.TypeProtocol | None, Dims | None]
-RANDOM_OPS = {
-    "Bernoulli",
-    "Dropout",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+MAY_BE_RANDOM = {*RANDOM_OPS, "Dropout"}
 _FLOATS_GIVE_SHAPE = ("OneHot", "Range", "Resize", "Upsample")
 # Before opset 22, ONNX's inference counts a last window that no runtime computes.
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
@@ -117,7 +109,7 @@ class Evaluator:
         """Arrays for the named outputs; None unless they are constant, and small enough to compute now."""
         used = used_values(node)
         constants = [value.const_value for value in used if value.const_value is not None]
-        if len(constants) < len(used) or node.domain or node.op_type in RANDOM_OPS or subgraphs(node):
+        if len(constants) < len(used) or node.domain or node.op_type in MAY_BE_RANDOM or subgraphs(node):
             return None
         outputs = [value for value in node.outputs if value.name]
         shapes = [static_shape(value) for value in outputs]

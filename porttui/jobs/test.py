@@ -21,12 +21,12 @@ def run(folder: Path, op: str | None = None, sanitize: bool = False) -> dict[str
     from porttui.planning.report import refresh
 
     if choice.others:
-        from porttui.workbench.builtin import test_builtin
+        from porttui.verifying.lowerings import test_lowerings
 
         port, names = open_port(folder), {node.name for node in choice.others}
         nodes = [node for node in port.model.nodes if node.name in names]
         if not kernels or any(port.plan[node].on_max for node in nodes):
-            kernels += test_builtin(port, nodes)
+            kernels += test_lowerings(port, nodes)
     elif not kernels:
         progress.notice("This project has no kernel to test. `porttui scaffold OP` makes one.")
     refresh(folder)

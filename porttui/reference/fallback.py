@@ -10,7 +10,7 @@ import torch
 
 from porttui.errors import PorttuiError, root_cause
 from porttui.graph.model import Model
-from porttui.graph.nodes import TORCH_DOMAIN, describe, op_name, origin, subgraphs, used_values
+from porttui.graph.nodes import TORCH_DOMAIN, describe, op_name, operands, origin, subgraphs, used_values
 from porttui.graph.signature import ARGUMENTS_KEY
 from porttui.reference import torch_ops
 from porttui.reference.coverage import CONTROL_FLOW, FUSED_DOMAIN, Engine, engine_for
@@ -22,7 +22,7 @@ Tensors = list[Any]
 
 @dataclass(frozen=True)
 class Fallback:
-    """Called with one tensor for each of `fallback_inputs(node)`; returns one for each output."""
+    """Called with one tensor for each of `operands(node)`; returns one for each output."""
 
     node: ir.Node
     engine: Engine
@@ -41,12 +41,6 @@ class Fallback:
         if isinstance(result, torch.Tensor):
             return [result] + [None] * (len(outputs) - 1)
         return [tensor if value.name else None for value, tensor in zip(outputs, result, strict=False)]
-
-
-def fallback_inputs(node: ir.Node) -> list[ir.Value | None]:
-    """The node's inputs, then what its subgraphs capture."""
-    given = set(node.inputs)
-    return [*node.inputs, *(value for value in used_values(node) if value not in given)]
 
 
 def fallback_for(node: ir.Node, model: Model, device: str | torch.device) -> Fallback:
@@ -68,7 +62,7 @@ class GraphRunner:
 
     def __init__(self, graph: ir.Graph, model: Model, device: str | torch.device) -> None:
         self.graph, self.model, self.device = graph, model, torch_device(device)
-        self._reads = {node: fallback_inputs(node) for node in graph}
+        self._reads = {node: operands(node) for node in graph}
         self._last_use = {value: node for node in graph for value in (*node.outputs, *self._reads[node])}
         for value in graph.outputs:
             self._last_use.pop(value, None)
@@ -108,7 +102,7 @@ def _named(node: ir.Node) -> str:
 
 
 def _with_subgraphs(node: ir.Node, model: Model, device: torch.device) -> Callable[..., Tensors]:
-    reads, count = fallback_inputs(node), len(node.inputs)
+    reads, count = operands(node), len(node.inputs)
     runners = {
         a.name: GraphRunner(a.value, model, device)
         for a in node.attributes.values()
@@ -201,7 +195,7 @@ def _onnxruntime_op(node: ir.Node, model: Model, device: torch.device) -> Callab
             "Export the model again with standard ONNX ops, or import the PyTorch model itself.",
             node=node.name,
         ) from None
-    positions = [fallback_inputs(node).index(value) for value in used_values(node)]
+    positions = [operands(node).index(value) for value in used_values(node)]
     convert = torch.utils._pytree.tree_map_only
 
     def run(*tensors: Any) -> Tensors:

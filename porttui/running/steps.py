@@ -9,11 +9,10 @@ from max.driver import Buffer
 from porttui import prims as px
 from porttui import progress
 from porttui.compiling import MaxEvaluator, build
-from porttui.compiling.buffers import to_array, to_buffer
 from porttui.graph.nodes import op_name, operands
 from porttui.planning.placement import stand_in
 from porttui.planning.port import Port
-from porttui.prims.buffers import type_of
+from porttui.prims.buffers import to_array, to_buffer, type_of
 from porttui.prims.evaluation import evaluating
 from porttui.prims.schedule import Call
 from porttui.tracing import weight

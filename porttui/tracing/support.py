@@ -6,19 +6,10 @@ import inspect
 import onnx_ir as ir
 
 from porttui import lowerings
-from porttui.graph.nodes import TORCH_DOMAIN, op_name, subgraphs
+from porttui.graph.nodes import RANDOM_OPS, TORCH_DOMAIN, op_name, subgraphs
 from porttui.prims.tensor import DTYPES
 
 from .bodies import body_opset, schema_of
-
-RANDOM_OPS = (
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-)
 
 
 @functools.cache

@@ -10,7 +10,7 @@ import torch
 
 from porttui.checking.compare import Comparison, compare
 from porttui.graph.nodes import TORCH_DOMAIN, attributes, dtype_of, subgraphs
-from porttui.importing.inference import RANDOM_OPS
+from porttui.importing.inference import MAY_BE_RANDOM
 from porttui.prims.tensor import Array, is_float
 
 _STEP_FUNCTIONS = ("Floor", "Ceil", "Round", "Sign", "Hardmax", "Mod", "ThresholdedRelu", "If", "Loop")
@@ -22,7 +22,7 @@ def is_random(node: ir.Node) -> bool:
         namespace, name, overload = node.op_type.split(".")
         op = getattr(getattr(getattr(torch.ops, namespace), name), overload)
         return torch.Tag.nondeterministic_seeded in op.tags
-    return node.op_type in RANDOM_OPS or any(is_random(n) for graph in subgraphs(node) for n in graph)
+    return node.op_type in MAY_BE_RANDOM or any(is_random(n) for graph in subgraphs(node) for n in graph)
 
 
 def is_discontinuous(node: ir.Node) -> bool:

@@ -121,13 +121,8 @@ class Sweep:
         results = _run(step, inputs)
         if isinstance(results, str):
             return
-        tolerance = self.port.tolerance_of(node)
-        found = worst_of(
-            [
-                compare(as_array(y), as_array(z), tolerance)
-                for y, z in zip(results, wanted.values(), strict=True)
-            ]
-        )
+        arrays = [(as_array(y), as_array(z)) for y, z in zip(results, wanted.values(), strict=True)]
+        found = worst_of([compare(a, b, self.port.tolerance_of(node)) for a, b in arrays])
         finding.in_place = found
         figures = {**(check.figures if check else {}), "in_place": found.as_json()}
         if not found.match and is_discontinuous(node) and (check is None or check.check != "fail"):
@@ -143,7 +138,7 @@ class Sweep:
                 )
                 finding.in_place = None
                 return
-        if all(tuple(y.shape) == tuple(z.shape) for y, z in zip(results, wanted.values(), strict=True)):
+        if all(a.shape == b.shape for a, b in arrays):
             self.ours |= zip(wanted, results, strict=True)
         if check is not None:
             inherited = (

@@ -10,13 +10,12 @@ import onnx_ir as ir
 
 from porttui import prims as px
 from porttui.compiling import CompileError, Executable, MaxEvaluator, build, prepare
-from porttui.compiling.buffers import to_array, to_buffer
 from porttui.compiling.compiler import compiled
 from porttui.extensions import Extension, apply_fusions, load_extensions
 from porttui.extensions.extension import declared_type, results
 from porttui.graph.model import Model
 from porttui.importing import load_model
-from porttui.prims.buffers import device_named
+from porttui.prims.buffers import device_named, to_array, to_buffer
 from porttui.prims.evaluation import evaluating
 from porttui.prims.tensor import in_order
 from porttui.project import load_project

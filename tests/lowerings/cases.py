@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from porttui import compiling, tracing
 from porttui import prims as px
 from porttui.checking.compare import compare
-from porttui.compiling.buffers import to_buffer
+from porttui.prims.buffers import to_buffer
 from porttui.prims.evaluation import evaluating
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.tensor import in_order

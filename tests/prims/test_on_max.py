@@ -9,7 +9,7 @@ from prims import prim_cases
 
 from porttui import prims as px
 from porttui.compiling import Executable, build, prepare
-from porttui.compiling.buffers import to_array, to_buffer
+from porttui.prims.buffers import to_array, to_buffer
 from porttui.prims.executable import KernelError
 from porttui.prims.generic import op_by_op
 from porttui.prims.in_numpy import evaluate

@@ -10,7 +10,7 @@ from onnx_models import normal, save_onnx
 
 from porttui.checking.compare import compare
 from porttui.compiling import store
-from porttui.compiling.buffers import to_array, to_buffer
+from porttui.prims.buffers import to_array, to_buffer
 from porttui.running import Hybrid, open_port
 from porttui.running.steps import as_torch
 from porttui.toolchain import cache_folder

@@ -1,7 +1,7 @@
 """The Check tab: how close the selected node and the whole port are to the reference."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -65,7 +65,7 @@ def _node(node: Json, width: int) -> Iterator[RenderableType]:
     sides = {name: found for name in ("alone", "in_place") if (found := node["figures"].get(name))}
     if not sides:
         return
-    rows = {
+    rows: dict[str, Callable[[Json], str]] = {
         "relative": _error,
         "absolute": lambda f: "" if f["absolute"] is None else f"{f['absolute']:.2e}",
         "cosine": lambda f: "" if f["cosine"] is None else f"{f['cosine']:.8f}",

@@ -11,6 +11,8 @@ from porttui.cli.running import Result, finish, project_command, project_folder,
 from porttui.errors import CANCELLED, PorttuiError
 from porttui.progress import Event
 from porttui.project import FILE_NAME, load_project
+from porttui.project.sources import Stamps, source_files, stamps
+from porttui.project.trust import trust
 from porttui.text import printable
 from porttui.worker.client import Job
 
@@ -36,7 +38,9 @@ def command(op: str | None, watch: bool, sanitize: bool) -> None:
     folder, arguments = project_folder(), {"op": op, "sanitize": sanitize}
     while watch:
         _test_until_saved(folder, Job("test", folder, arguments))
-    finish(_follow(Job("test", folder, arguments)), show)
+    result = _follow(Job("test", folder, arguments))
+    trust(folder)
+    finish(result, show)
 
 
 def _follow(job: Job) -> Result:
@@ -74,23 +78,11 @@ def _test_until_saved(folder: Path, job: Job) -> None:
     watcher.join()
 
 
-def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
-    files = [folder / FILE_NAME]
+def _stamps(folder: Path) -> Stamps:
     try:
-        project = load_project(folder)
-        named = [path for choice in project.ops.values() for path in (choice.kernel, choice.lowering) if path]
-        files += [path for path in named if path.is_file()]
-        for place in (project.kernel_folder, *named):
-            files += [file for kind in ("mojo", "py", "toml") for file in place.rglob(f"[!.]*.{kind}")]
-    except (PorttuiError, OSError):
-        pass  # The test says what is wrong with port.toml.
-    stamps = {}
-    for file in files:
-        try:
-            stamps[file] = (file.stat().st_mtime_ns, file.stat().st_size)
-        except OSError:  # An editor is replacing it.
-            continue
-    return stamps
+        return stamps(source_files(load_project(folder)))
+    except PorttuiError:  # The test says what is wrong with port.toml.
+        return stamps([folder / FILE_NAME])
 
 
 def _times(kernel: Result) -> str:

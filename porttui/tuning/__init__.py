@@ -1,0 +1,1 @@
+"""Choose between the ways to run an op by measuring them."""

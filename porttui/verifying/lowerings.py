@@ -1,0 +1,64 @@
+"""Test porttui's own lowering of an op, on the tensors that each of its nodes really sees."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from porttui import progress
+from porttui.errors import PorttuiError
+from porttui.extensions.verdicts import Verdict
+from porttui.graph.nodes import op_name
+from porttui.planning.checks import CHECKS, Check, record
+from porttui.planning.port import Port
+from porttui.text import plural
+from porttui.verifying.nodes import Sweep
+
+
+def test_lowerings(port: Port, nodes: Sequence[ir.Node]) -> list[dict[str, Any]]:
+    """A verdict for each op type among `nodes`. Each node's check is recorded."""
+    on_max = {node for node in nodes if port.plan[node].on_max}
+    if not on_max:
+        op, placement = op_name(nodes[0]), port.plan[nodes[0]]
+        hint = f"`porttui use {op} auto` unpins it." if placement.pinned_by else f"Run: porttui scaffold {op}"
+        raise PorttuiError(
+            f"{op} is not on MAX, so there is nothing to test: {placement.reason}.", hint
+        )
+    if len(on_max) < len(nodes):
+        progress.notice(f"{plural(len(nodes) - len(on_max), 'node')} on the fallback cannot be tested.")
+    progress.step("testing the built-in lowering")
+    progress.if_killed("MAX crashed", f"`porttui use {op_name(nodes[0])} torch` avoids it.")
+    found = {f.node: f.check for f in Sweep(port, port.model.inputs, only=on_max) if f.check}
+    progress.if_killed(None)
+    record(port, found)
+    ops = dict.fromkeys(map(op_name, found))
+    return [_verdict(op, {node: c for node, c in found.items() if op_name(node) == op}) for op in ops]
+
+
+def _verdict(op: str, found: dict[ir.Node, Check]) -> dict[str, Any]:
+    def urgency(node: ir.Node) -> tuple[int, float]:
+        return -CHECKS.index(found[node].check), found[node].figures.get("alone", {}).get("error") or 0.0
+
+    check = found[node := max(found, key=urgency)]
+    alone = check.figures.get("alone", {})
+    verdict = Verdict(check.check == "pass", stage="graph", cases=len(found))
+    verdict.error, verdict.limit = alone.get("error"), alone.get("limit")
+    if verdict.ok:
+        verdict.detail = f"the built-in lowering matches on {plural(len(found), 'node')}: {check.detail}"
+    else:
+        verdict.reason = "values"
+        finding = "is wrong" if check.check == "fail" else "cannot be judged"
+        verdict.detail = f"the built-in lowering {finding} in {node.name}: {check.detail}"
+        verdict.next_step = f"Pin it with `porttui use {op} torch`, or run `porttui scaffold {op}`."
+        if alone.get("worst_index") is not None:
+            verdict.worst = {
+                "case": f"the real tensors of {node.name}",
+                "output": "",
+                "index": list(alone["worst_index"]),
+                "actual": alone["worst_actual"],
+                "expected": alone["worst_expected"],
+            }
+    about = {"op": op, "kind": "builtin", "file": None, "line": None, "gpu": "", "unwritten": False}
+    result = {**about, **vars(verdict), "check": check.check, "final": True, "cached": False}
+    progress.emit("verdict", **result)
+    return result
