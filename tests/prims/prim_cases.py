@@ -111,6 +111,7 @@ def reductions(t):
     t.results["cumsum"] = px.cumsum(t.random(3, 17, 2), 1)
     t.results["softmax"] = px.softmax(t.random(3, 17, 2) * 30, 1)
     t.results["layer_norm"] = px.layer_norm(t.random(5, 37), t.weight(37), t.weight(37), 1e-5)
+    t.results["long layer_norm"] = px.layer_norm(t.random(4, 5000) + 3, t.weight(5000), t.weight(5000), 0.1)
     for descending in (False, True):
         t.results[f"argsort {descending}"] = px.argsort(t.input(ties), 1, descending)
 
@@ -170,4 +171,15 @@ def products(t, count=30):
     t.results["guarded row"] = px.where(px.apply("is_nan", weights), 0, weights) @ v
 
 
-FAMILIES = (elementwise, movement, reductions, windows, products)
+def blends(t):
+    for i in range(12):
+        x, axis, count = t.random(*t.pick(2, 40, 3)), i % 3, t.pick(2, 70)
+        shape, size = [count if a == axis else 1 for a in range(3)], x.shape[axis]
+        first, *others = (
+            px.gather(x, np.array(t.pick(-size, size - 1, count)), axis) * t.weight(*shape)
+            for _ in range(t.pick(1, 4))
+        )
+        t.results[f"blend {i}"] = sum(others, first)
+
+
+FAMILIES = (elementwise, movement, blends, reductions, windows, products)

@@ -72,7 +72,8 @@ def check(trace, executable):
 def test_quick_build():
     trace = traced(*prim_cases.FAMILIES, winograd)
     executable = quick(trace)
-    assert {f"porttui_{k}" for k in ("conv", "depthwise", "winograd", "attention")} <= kernels_of(executable)
+    tuned = ("conv", "depthwise", "winograd", "attention", "blend", "layer_norm")
+    assert {f"porttui_{name}" for name in tuned} <= kernels_of(executable)
     prepare([executable])
     check(trace, executable)
 

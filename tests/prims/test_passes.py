@@ -8,11 +8,13 @@ import pytest
 from prims.prim_cases import Trace
 
 from porttui import prims as px
+from porttui.lowerings.resize import resize
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.passes import simplify
 from porttui.prims.passes.decompose import decompose
 from porttui.prims.passes.layout import sink_transposes
 from porttui.prims.passes.patterns import recognise_patterns
+from porttui.prims.passes.projections import merged_projections
 from porttui.prims.passes.rewriting import merge_duplicates, run_time_order
 
 
@@ -104,7 +106,44 @@ def test_attention_reads_its_heads_in_place():
     q, k, v = (px.transpose(px.reshape(x @ t.weight(12, 12), (2, 5, 3, 4)), (0, 2, 1, 3)) for _ in range(3))
     mixed = px.softmax((q * 0.7) @ (px.move_axis(k, -1, -2) * 0.7), -1) @ v
     y = px.reshape(px.transpose(mixed, (0, 2, 1, 3)), x.shape) @ t.weight(12, 12) + x
-    assert work(simplify([y])).keys() == {"porttui_conv", "porttui_attention"}
+    assert work(simplify([y])) == {"porttui_conv": 2, "porttui_attention": 1}
+
+
+@pytest.mark.parametrize(("shared", "products"), [("qkv", 1), ("kv", 2), ("v", 3)])
+def test_projections_of_one_tensor_are_merged(shared, products):
+    t = Trace()
+    x = t.random(2, 5, 12)
+    q, k, v = ((x if name in shared else t.random(2, 5, 12)) @ t.weight(12, 8) for name in "qkv")
+    heads = [px.move_axis(px.reshape(y, (2, 5, 2, 4)), 1, 2) for y in (q + t.weight(8), k, t.weight(8) + v)]
+    merged = merged_projections(heads, Counter(run_time_order(heads)))
+    assert work(merged)["matmul"] == products
+    assert_same(t, heads, merged)
+
+
+def test_a_guard_goes_only_if_it_is_idle():
+    t = Trace()
+    x = t.random(3, 4)
+    outputs = [px.where(px.constant([[a], [b], [b]], bool), 0, x * x) for a, b in ((0, 0), (1, 0))]
+    rewritten = recognise_patterns(outputs)
+    assert ["where" in work([y]) for y in rewritten] == [False, True]
+    assert_same(t, outputs, rewritten)
+
+
+def test_a_resize_is_one_call_per_axis():
+    t = Trace()
+    y = resize(t.random(1, 3, 9, 9), None, px.constant([1, 1, 2, 1.5], np.float32), mode="cubic")
+    assert work(simplify([y])) == {"porttui_blend": 2}
+
+
+@pytest.mark.parametrize(("channels", "axis"), [(3, 1), (8, 3)])
+def test_only_wide_images_are_joined_channels_last(channels, axis):
+    t = Trace()
+    x = t.random(1, 3, 8, 8)
+    outputs = [px.concat([conv(t, x, channels), x], 1)]
+    rewritten = sink_transposes(outputs)
+    joins = [step for step in run_time_order(rewritten) if step.op == "concat"]
+    assert [step.params["axis"] for step in joins] == [axis]
+    assert_same(t, outputs, rewritten)
 
 
 def test_a_gpu_keeps_maxs_own_products():

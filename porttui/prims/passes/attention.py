@@ -9,15 +9,17 @@ from ..custom import custom, library_kernel
 from ..movement import broadcast, move_axis, reshape, transpose
 from ..tensor import Tensor, constant, labelled
 from ..views import VIEW_OPS, view_of
-from .rewriting import function_of, number_in, rebuilt, rewrite, site_of
+from .projections import merged_projections
+from .rewriting import function_of, is_all, number_in, rebuilt, rewrite, site_of
 
 Uses = Counter[Tensor]
 
 
 def fuse_attention(outputs: Sequence[Tensor], builtin: Collection[int] = ()) -> list[Tensor]:
     def rule(t: Tensor, uses: Uses) -> Tensor | None:
-        is_candidate = t.op == "matmul" and t.dtype == np.float32 and t.rank in (3, 4)
-        return _attention(t, uses) if is_candidate and not any(n in builtin for n in t.labels) else None
+        if t.op != "matmul" or t.dtype != np.float32 or t.rank not in (3, 4):
+            return None
+        return None if any(label in builtin for label in t.labels) else _attention(t, uses, builtin)
 
     return rewrite(outputs, rule)
 
@@ -33,7 +35,7 @@ def _unscaled(t: Tensor, parts: list[Tensor]) -> tuple[Tensor, float]:
     return t, 1.0
 
 
-def _attention(t: Tensor, uses: Uses) -> Tensor | None:
+def _attention(t: Tensor, uses: Uses, builtin: Collection[int]) -> Tensor | None:
     weights, value = t.inputs
     parts = [t, weights]
     # PyTorch's exporter zeroes the rows that a mask hides entirely; the kernel can do the same.
@@ -53,11 +55,11 @@ def _attention(t: Tensor, uses: Uses) -> Tensor | None:
     if scores.op != "matmul" or uses[scores] != 1 or scores.shape != weights.shape:
         return None
     (query, query_scale), (key, key_scale) = (_unscaled(x, parts) for x in scores.inputs)
+    query, key, value = merged_projections([query, key, value], uses, builtin)
+    bias = None if bias is None or is_all(bias, 0) else bias
     with labelled(*sorted({label for part in (*parts, scores) for label in part.labels})):
-        operands = [query, move_axis(key, -1, -2), value, query if bias is None else bias]
-        operands[3] = (
-            broadcast(operands[3], (*operands[3].shape[:-1], scores.shape[-1])) if bias is not None else query
-        )
+        spread = query if bias is None else broadcast(bias, (*bias.shape[:-1], scores.shape[-1]))
+        operands = [query, move_axis(key, -1, -2), value, spread]
         return _call(t, operands, scale * query_scale * key_scale, bias is not None, guarded)
 
 

@@ -7,6 +7,8 @@ from ..tensor import Tensor, constant
 from .rewriting import rebuilt, rewrite
 
 Order = tuple[int, ...]
+# Fewer channels than this do not fill a vector, so such an image is faster to work on plane by plane.
+_FEWEST_CHANNELS = 8
 
 
 def sink_transposes(outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -56,7 +58,10 @@ def _shared_order(t: Tensor, operands: Sequence[Tensor]) -> Order | None:
     channels_first = (0, t.rank - 1, *range(1, t.rank - 1))
     # Where an image meets one that is channels last, a convolution usually follows.
     if t.rank >= 4 and channels_first in orders:
-        return channels_first
+        images = [x for x in live if x.op == "transpose" and x.params["order"] == channels_first]
+        is_thin = all(x.shape[1] < _FEWEST_CHANNELS <= x.shape[-1] for x in images)
+        # A bias or an activation still moves, to join the convolution before it.
+        return None if is_thin and (t.op != "elementwise" or len(live) > 1) else channels_first
     return orders.pop() if len(orders) == 1 else None
 
 

@@ -8,7 +8,7 @@ from ..elementwise import apply
 from ..movement import full, reshape, transpose
 from ..reductions import layer_norm
 from ..tensor import Tensor
-from .rewriting import credited, function_of, is_number, number_in, rebuilt, rewrite
+from .rewriting import credited, function_of, is_all, is_number, number_in, rebuilt, rewrite
 
 Uses = Counter[Tensor]
 
@@ -35,6 +35,10 @@ def _beside(t: Tensor, function: str, number: float) -> Tensor | None:
 def _idle(t: Tensor, uses: Uses) -> Tensor | None:
     if function_of(t) in ("mul", "div") and number_in(t.inputs[1]) == 1:
         return t.inputs[0]
+    if function_of(t) == "where":  # An exporter's guard, whose condition is known.
+        test, *branches = t.inputs
+        taken = (x for x, truth in zip(branches, (True, False), strict=True) if is_all(test, truth))
+        return next((x for x in taken if x.shape == t.shape), None)
     return None
 
 

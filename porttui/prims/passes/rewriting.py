@@ -70,6 +70,11 @@ def number_in(t: Tensor) -> float | None:
     return float(evaluate([t])[0].reshape(())) if t.is_constant and t.size == 1 else None
 
 
+def is_all(t: Tensor, value: float) -> bool:
+    """Whether it is a constant with this value everywhere."""
+    return t.is_constant and bool((evaluate([t])[0] == value).all())
+
+
 def is_number(t: Tensor, number: float) -> bool:
     """Equal to within the rounding of `number` to float32."""
     value = number_in(t)

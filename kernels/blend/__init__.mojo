@@ -1,0 +1,1 @@
+"""Weighted sums of gathers along one axis, as Resize needs."""

@@ -1,0 +1,1 @@
+"""Layer normalisation on the CPU."""
