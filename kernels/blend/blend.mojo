@@ -13,7 +13,8 @@ comptime WORTH_SHARING = 32768
 
 @extensibility.register("porttui_blend")
 struct Blend:
-    """`x` and `y` are [outer, size, inner]; `indices` and `weights` are [taps, outputs]. No index is checked."""
+    """`x` and `y` are [outer, size, inner]; `indices` and `weights` are [taps, outputs]. No index is checked.
+    """
 
     @staticmethod
     def execute[

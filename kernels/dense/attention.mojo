@@ -6,8 +6,9 @@ from max.algorithm import parallelize
 from std.math import align_up, ceildiv, exp, isnan
 from std.utils.numerics import neg_inf
 
+from .finish import Finish
 from .geometry import workers_for
-from .product import Finish, multiply
+from .product import multiply
 from .site import Site
 from .tile import Data, Lanes, Matrix, PANEL, ROWS, load_first, store_first, untracked
 

@@ -5,8 +5,9 @@ from extensibility import InputTensor, OutputTensor
 from max.algorithm import parallelize
 from std.math import align_up, ceildiv
 
+from .finish import Finish
 from .geometry import Geometry, workers_for
-from .product import Finish, multiply
+from .product import multiply
 from .site import Site
 from .tile import Data, Lanes, Matrix, PANEL, ROWS, untracked
 

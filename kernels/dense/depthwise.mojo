@@ -5,47 +5,92 @@ from extensibility import InputTensor, OutputTensor
 from max.algorithm import parallelize
 from std.math import align_up
 
+from .finish import Finish
 from .geometry import Geometry, workers_for
-from .product import Finish
 from .site import Site
 from .tile import Data, Lanes, PANEL, load_first, untracked
 
 # Neighbouring outputs share each load of a weight.
-comptime RUN = 4
+comptime RUN = 6
 
 
-@always_inline
-def convolve_run[
-    dtype: DType, //, run: Int
-](
-    x: Data[dtype],
-    weights: Data[dtype],
-    g: Geometry,
-    finish: Finish[dtype],
-    line: Int,
-    pixel: Int,
-    channel: Int,
-):
-    """`run` outputs of one line. A run longer than one lies wholly inside the input, with a whole panel."""
-    var totals = Array[Lanes[dtype], run](fill=0)
-    var padded = align_up(g.groups, PANEL)
-    var step = g.pixels.stride * g.groups
-    for line_tap in range(g.lines.taps):
-        var h = g.lines.source(line, line_tap)
-        if not g.lines.holds(h):
-            continue
-        for tap in range(g.pixels.taps):
-            var w = g.pixels.source(pixel, tap)
-            var weight = weights.unsafe_load[width=PANEL]((line_tap * g.pixels.taps + tap) * padded + channel)
-            var source = x.unsafe_offset((h * g.pixels.size + w) * g.groups + channel)
-            comptime if run > 1:
+@fieldwise_init
+struct Window[dtype: DType](ImplicitlyCopyable):
+    """The taps that some neighbouring outputs all have inside the input. Steps are in elements."""
+
+    var x: Data[Self.dtype]
+    var weights: Data[Self.dtype]
+    var lines: Int
+    var taps: Int
+    var x_line_step: Int
+    var x_tap_step: Int
+    var x_output_step: Int
+    var weight_line_step: Int
+    var weight_tap_step: Int
+
+    @always_inline
+    def sums[run: Int](self, channel: Int, count: Int) -> Array[Lanes[Self.dtype], run]:
+        var totals = Array[Lanes[Self.dtype], run](fill=0)
+        for line in range(self.lines):
+            var source = self.x.unsafe_offset(line * self.x_line_step + channel)
+            var weights = self.weights.unsafe_offset(line * self.weight_line_step + channel)
+            for _ in range(self.taps):
+                var weight = weights.unsafe_load[width=PANEL](0)
                 comptime for i in range(run):
-                    totals[i] = weight.fma(source.unsafe_load[width=PANEL](i * step), totals[i])
-            else:
-                if g.pixels.holds(w):
-                    totals[0] = weight.fma(load_first(source, g.groups - channel), totals[0])
-    comptime for i in range(run):
-        finish.write(totals[i], line * g.pixels.outputs + pixel + i, channel, g.groups - channel)
+                    totals[i] = weight.fma(
+                        load_first(source.unsafe_offset(i * self.x_output_step), count), totals[i]
+                    )
+                source = source.unsafe_offset(self.x_tap_step)
+                weights = weights.unsafe_offset(self.weight_tap_step)
+        return totals^
+
+
+@no_inline
+def convolve_run[dtype: DType, //, run: Int](taps: Window[dtype], channels: Int, to: Finish[dtype], row: Int):
+    var window = taps
+    var finish = to
+    var whole = channels - channels % PANEL
+    for channel in range(0, whole, PANEL):
+        finish.write(window.sums[run](channel, PANEL), row, run, channel, PANEL)
+    if whole < channels:
+        finish.write(window.sums[run](whole, channels - whole), row, run, whole, channels - whole)
+
+
+@no_inline
+def convolve_line[
+    dtype: DType
+](image: Data[dtype], weights: Data[dtype], g: Geometry, line: Int, finish: Finish[dtype], row: Int):
+    var channels = g.groups
+    var padded = align_up(channels, PANEL)
+    var first_line, lines = g.lines.taps_inside(line)
+    var pixel = 0
+    while pixel < g.pixels.outputs:
+        var first, taps = g.pixels.taps_inside(pixel)
+        var corner = g.lines.source(line, first_line) * g.pixels.size + g.pixels.source(pixel, first)
+        var window = Window(
+            image.unsafe_offset(corner * channels),
+            weights.unsafe_offset((first_line * g.pixels.taps + first) * padded),
+            lines,
+            taps,
+            g.lines.dilation * g.pixels.size * channels,
+            g.pixels.dilation * channels,
+            g.pixels.stride * channels,
+            g.pixels.taps * padded,
+            padded,
+        )
+        var run = min(RUN, g.pixels.outputs - pixel) if taps == g.pixels.taps else 1
+        while run > 1 and g.pixels.source(pixel + run - 1, taps - 1) >= g.pixels.size:
+            run -= 1
+        if run == RUN:
+            convolve_run[RUN](window, channels, finish, row + pixel)
+        elif run >= RUN // 2:
+            run = RUN // 2
+            convolve_run[RUN // 2](window, channels, finish, row + pixel)
+        else:
+            run = 1
+            convolve_run[1](window, channels, finish, row + pixel)
+        pixel += run
+    finish.activate(row, g.pixels.outputs, 0, channels)
 
 
 @no_inline
@@ -54,30 +99,10 @@ def convolve_channels[dtype: DType](x: Data[dtype], weights: Data[dtype], g: Geo
     var workers = min(workers_for(4 * g.outputs() * g.taps() * g.groups), lines)
 
     def work(worker: Int) {var}:
-        var shape = g
-        var whole = shape.groups - shape.groups % PANEL
         for task in range(lines * worker // workers, lines * (worker + 1) // workers):
-            var sample = task // shape.lines.outputs
-            var line = task % shape.lines.outputs
-            var image = x.unsafe_offset(sample * shape.lines.size * shape.pixels.size * shape.groups)
-            var result = finish.moved(sample * shape.lines.outputs * shape.pixels.outputs * shape.groups, 0)
-            var pixel = 0
-            while pixel < shape.pixels.outputs:
-                var last = pixel + RUN - 1
-                var is_inside = (
-                    last < shape.pixels.outputs
-                    and shape.pixels.source(pixel, 0) >= 0
-                    and shape.pixels.source(last, shape.pixels.taps - 1) < shape.pixels.size
-                )
-                var count = RUN if is_inside else 1
-                var done = whole if is_inside else 0
-                for channel in range(0, done, PANEL):
-                    convolve_run[RUN](image, weights, shape, result, line, pixel, channel)
-                for i in range(count):
-                    for channel in range(done, shape.groups, PANEL):
-                        convolve_run[1](image, weights, shape, result, line, pixel + i, channel)
-                pixel += count
-            result.activate(line * shape.pixels.outputs, shape.pixels.outputs, 0, shape.groups)
+            var sample, line = divmod(task, g.lines.outputs)
+            var image = x.unsafe_offset(sample * g.lines.size * g.pixels.size * g.groups)
+            convolve_line(image, weights, g, line, finish, task * g.pixels.outputs)
 
     parallelize(work, workers)
 

@@ -1,9 +1,10 @@
 """The run-time description of a convolution. A matrix product is one with a single tap."""
 
 from extensibility import InputTensor, OutputTensor
+from std.math import ceildiv
 from std.runtime import parallelism_level
 
-from .product import Finish
+from .finish import Finish
 from .tile import Matrix, untracked
 
 # Below this many multiplications, waking the other threads costs more than it saves.
@@ -40,6 +41,15 @@ struct Axis(ImplicitlyCopyable):
     @always_inline
     def holds(self, position: Int) -> Bool:
         return 0 <= position < self.size
+
+    @always_inline
+    def taps_inside(self, output: Int) -> Tuple[Int, Int]:
+        """The first tap that is not in the padding, and how many are not."""
+        var start = self.source(output, 0)
+        if start >= 0 and self.source(output, self.taps - 1) < self.size:
+            return 0, self.taps
+        var first = max(ceildiv(-start, self.dilation), 0)
+        return first, max(min(ceildiv(self.size - start, self.dilation), self.taps) - first, 0)
 
     def is_pointwise(self) -> Bool:
         return self.taps == 1 and self.stride == 1 and self.padding == 0 and self.size == self.outputs

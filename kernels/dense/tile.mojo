@@ -1,7 +1,6 @@
-"""The register tile that every product here is made of."""
+"""The sizes of the register tile that every product here is made of, and access to its operands."""
 
 from std.sys import simd_width_of
-from std.sys.intrinsics import prefetch
 
 # The right-hand matrix is stored in panels [depth, PANEL], whatever the machine.
 comptime PANEL = 16
@@ -60,44 +59,3 @@ struct Matrix[dtype: DType](ImplicitlyCopyable):
     @always_inline
     def moved(self, row: Int, column: Int) -> Self:
         return Self(self.at(row, column), self.stride)
-
-
-@no_inline
-def multiply_tile[
-    dtype: DType, //, rows: Int, panels: Int
-](
-    sums: Data[dtype],
-    left: Matrix[dtype],
-    real_rows: Int,
-    right: Data[dtype],
-    depth: Int,
-    upcoming: Data[dtype],
-):
-    """Writes `left @ right` to `sums` [panels, ROWS, PANEL], and starts fetching `upcoming` meanwhile."""
-    var totals = Array[Lanes[dtype], rows * panels](fill=0)
-    var lines = Array[Data[dtype], rows](fill=left.data)
-    comptime for r in range(rows):
-        lines[r] = left.at(min(r, real_rows - 1), 0)
-
-    @always_inline
-    def add_term(k: Int) {mut totals, imm lines, imm right, imm depth}:
-        comptime for p in range(panels):
-            var weights = right.unsafe_load[width=PANEL]((p * depth + k) * PANEL)
-            comptime for r in range(rows):
-                totals[p * rows + r] = weights.fma(
-                    Lanes[dtype](lines[r].unsafe_load(k)), totals[p * rows + r]
-                )
-
-    var whole = depth - depth % 4
-    var k = 0
-    while k < whole:
-        prefetch(upcoming.unsafe_offset(k * (PANEL // 4)))
-        comptime for step in range(4):
-            add_term(k + step)
-        k += 4
-    while k < depth:
-        add_term(k)
-        k += 1
-    comptime for p in range(panels):
-        comptime for r in range(rows):
-            sums.unsafe_store((p * ROWS + r) * PANEL, totals[p * rows + r])

@@ -5,8 +5,9 @@ from extensibility import InputTensor, OutputTensor
 from max.algorithm import parallelize
 from std.math import align_up, ceildiv
 
+from .finish import Finish
 from .geometry import Geometry, workers_for
-from .product import Finish, multiply
+from .product import multiply
 from .site import Site
 from .tile import Data, Matrix, PANEL, ROWS, untracked
 
@@ -120,7 +121,7 @@ def transform_output(
                 )
             for j in range(pixels):
                 var row = corner + i * g.pixels.outputs + j
-                finish.write(results.unsafe_load[width=PANEL](j * PANEL), row, column, stop - column)
+                finish.write_one(results.unsafe_load[width=PANEL](j * PANEL), row, column, stop - column)
     for i in range(lines):
         finish.activate(corner + i * g.pixels.outputs, pixels, first, stop - first)
     _ = room^

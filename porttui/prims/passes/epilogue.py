@@ -10,7 +10,7 @@ from ..movement import broadcast, full, reshape
 from ..tensor import Tensor
 from .rewriting import credited, function_of
 
-# The index of each is its code in kernels/dense/product.mojo.
+# The index of each is its code in kernels/dense/finish.mojo.
 ACTIVATIONS = ("none", "clip", "leaky_relu", "gelu", "gelu_tanh", "silu")
 
 

@@ -1,0 +1,106 @@
+"""What follows a product, applied before its results leave the registers or the cache."""
+
+from std.math import exp, tanh
+
+from .tile import Data, Lanes, Matrix, PANEL, load_first, store_first
+
+# Activation codes, in the order of ACTIVATIONS in epilogue.py. Zero is none.
+comptime CLIP = 1
+comptime LEAKY = 2
+comptime GELU = 3
+comptime GELU_TANH = 4
+comptime SILU = 5
+
+
+@always_inline
+def gelu(x: Lanes[DType.float32]) -> Lanes[DType.float32]:
+    """By Abramowitz and Stegun's formula 7.1.26 for erf, which is within 1.5e-7."""
+    var t = 1 / abs(x).fma(0.3275911 * 0.7071067811865476, 1)
+    var series = t.fma(1.061405429, -1.453152027).fma(t, 1.421413741).fma(t, -0.284496736).fma(t, 0.254829592)
+    var tail = 0.5 * t * series * exp(max(-0.5 * x * x, -80))
+    return x * x.lt(0).select(tail, 1 - tail)
+
+
+@no_inline
+def activate_in_place[dtype: DType](y: Matrix[dtype], rows: Int, columns: Int, code: Int):
+    """Only float32 products are given these activations."""
+    for row in range(rows):
+        var column = 0
+        while column < columns:
+            var x = load_first(y.at(row, column), columns - column).cast[DType.float32]()
+            if code == GELU:
+                x = gelu(x)
+            elif code == GELU_TANH:
+                x = 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
+            else:
+                x /= 1 + exp(-x)
+            store_first(y.at(row, column), x.cast[dtype](), columns - column)
+            column += PANEL
+
+
+@fieldwise_init
+struct Finish[dtype: DType](ImplicitlyCopyable):
+    """`y = activation(sum + bias + residual)`."""
+
+    var y: Matrix[Self.dtype]
+    # Per column, padded to whole panels: the bias, and the two numbers that the activation takes.
+    var bias: Data[Self.dtype]
+    var low: Data[Self.dtype]
+    var high: Data[Self.dtype]
+    # Laid out as `y` is.
+    var residual: Data[Self.dtype]
+    var has_bias: Bool
+    var has_residual: Bool
+    var activation: Int
+
+    @staticmethod
+    def plain(y: Matrix[Self.dtype]) -> Self:
+        return Self(y, y.data, y.data, y.data, y.data, False, False, 0)
+
+    @always_inline
+    def moved(self, y_offset: Int, column_offset: Int) -> Self:
+        var result = self
+        result.y.data = self.y.data.unsafe_offset(y_offset)
+        result.residual = self.residual.unsafe_offset(y_offset)
+        result.bias = self.bias.unsafe_offset(column_offset)
+        result.low = self.low.unsafe_offset(column_offset)
+        result.high = self.high.unsafe_offset(column_offset)
+        return result
+
+    @always_inline
+    def write[
+        rows: Int, //
+    ](self, var values: Array[Lanes[Self.dtype], rows], row: Int, real_rows: Int, column: Int, count: Int):
+        """One panel's width of neighbouring rows. Those past `real_rows` must repeat the last real one."""
+        var offsets = Array[Int, rows](fill=0)
+        comptime for r in range(rows):
+            offsets[r] = (row + min(r, real_rows - 1)) * self.y.stride + column
+        if self.has_bias:
+            var bias = self.bias.unsafe_load[width=PANEL](column)
+            comptime for r in range(rows):
+                values[r] += bias
+        if self.has_residual:
+            comptime for r in range(rows):
+                values[r] += load_first(self.residual.unsafe_offset(offsets[r]), count)
+        if self.activation == CLIP:  # By comparison, which keeps NaN.
+            var low = self.low.unsafe_load[width=PANEL](column)
+            var high = self.high.unsafe_load[width=PANEL](column)
+            comptime for r in range(rows):
+                values[r] = values[r].lt(low).select(low, values[r])
+                values[r] = values[r].gt(high).select(high, values[r])
+        elif self.activation == LEAKY:
+            var slope = self.low.unsafe_load[width=PANEL](column)
+            comptime for r in range(rows):
+                values[r] = values[r].lt(0).select(values[r] * slope, values[r])
+        comptime for r in range(rows):
+            store_first(self.y.data.unsafe_offset(offsets[r]), values[r], count)
+
+    @always_inline
+    def write_one(self, value: Lanes[Self.dtype], row: Int, column: Int, count: Int):
+        self.write(Array[Lanes[Self.dtype], 1](fill=value), row, 1, column, count)
+
+    @always_inline
+    def activate(self, row: Int, rows: Int, column: Int, columns: Int):
+        """Follows `write`, for the activations that are too long to inline there."""
+        if self.activation >= GELU:
+            activate_in_place(self.y.moved(row, column), rows, columns, self.activation)
