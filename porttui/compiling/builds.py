@@ -1,6 +1,6 @@
 """The two builds of a trace."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -28,11 +28,11 @@ def build(
     outputs: Sequence[Tensor],
     device: str = "cpu",
     mode: str = "quick",
-    builtin: Collection[int] = (),
+    variants: Mapping[int, str] | None = None,
 ) -> Executable:
-    """Nothing is compiled until `prepare`. Nodes labelled in `builtin` use MAX's own matmul and conv."""
+    """Nothing is compiled until `prepare`. `variants` is as for `simplify`."""
     schedule = op_by_op if mode == "quick" else whole_graph
-    simplified = simplify(outputs, device != "cpu", builtin, winograd=mode != "quick")
+    simplified = simplify(outputs, device != "cpu", variants, winograd=mode != "quick")
     return Executable(schedule(inputs, simplified), device)
 
 

@@ -23,7 +23,7 @@ IMPORTS = {
     "px": "from . import prims as px",
     "dtype_named": "from .prims.tensor import dtype_named",
 }
-HELPERS = ("builtin", "composition", "const", "kernel", "spread", "with_kernel")
+HELPERS = ("composition", "const", "kernel", "spread", "variant", "with_kernel")
 RESERVED = frozenset(
     [*keyword.kwlist, *IMPORTS, *HELPERS, "float", "forward", "i", "int", "max", "min", "range", "w"]
 )

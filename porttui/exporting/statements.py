@@ -71,8 +71,8 @@ class Translator:
                 continue
             where = origin(node)
             made = self._node(node, self._port.model.opset, placement.runs_on, where.module)
-            if placement.is_builtin and made[-1].block is None:
-                made[-1].function = f"builtin({made[-1].function})"
+            if placement.variant != "tuned" and made[-1].block is None:
+                made[-1].function = f'variant("{placement.variant}", {made[-1].function})'
             made[-1].reads_data = (op_name(node), where.module) in self._readers
             for statement in made:
                 statement.module_class = where.module_class

@@ -35,8 +35,8 @@ class Placement:
     becomes: tuple[str, ...] = ()
     # The selector whose `use` decided it.
     pinned_by: str | None = None
-    # Whether to use MAX's own matmul and conv rather than the tuned kernels.
-    is_builtin: bool = False
+    # Which kernels run its convolutions, products and norms on a CPU.
+    variant: str = "tuned"
 
     @property
     def on_max(self) -> bool:
@@ -100,14 +100,12 @@ class Placer:
     def place(self, node: ir.Node) -> Placement:
         choices = [(selector, self._project.ops[selector]) for selector in self._selectors.covering(node)]
         pin, use = next(((selector, c.use) for selector, c in choices if c.use), (None, "auto"))
-        is_builtin = next((c.variant for _, c in choices if c.variant), None) == "builtin"
+        variant = next((c.variant for _, c in choices if c.variant), "tuned")
         extensions = tuple(extension for extension in self._statuses if extension.covers(node))
-        key = (signature(node), use, pin, is_builtin, extensions, node.metadata_props.get(KEPT_KEY))
+        key = (signature(node), use, pin, variant, extensions, node.metadata_props.get(KEPT_KEY))
         if key not in self._judged:
             placement = self._decide(node, use, extensions)
-            self._judged[key] = replace(
-                placement, pinned_by=pin if use != "auto" else None, is_builtin=is_builtin
-            )
+            self._judged[key] = replace(placement, pinned_by=pin if use != "auto" else None, variant=variant)
         return self._judged[key]
 
     def fallback(self, node: ir.Node, reason: str) -> Placement:

@@ -76,7 +76,7 @@ class Port:
     def key_of(self, node: ir.Node) -> str:
         """A hash of everything that the node's result and its verdict depend on."""
         placement = self.plan[node]
-        how = (placement.runs_on, placement.is_builtin, placement.extension and placement.extension.digest)
+        how = (placement.runs_on, placement.variant, placement.extension and placement.extension.digest)
         if (choice := (how, self.tolerance_of(node))) not in self._keys:
             self._keys[choice] = digest(
                 self.model.fingerprint, self.project.device, _toolchain_digest(), choice

@@ -36,7 +36,7 @@ def compiled_per_size(port: Port, on_gpu: bool) -> list[str]:
     for node, placement in port.plan.items():
         if placement.extension is not None and placement.extension.kind == "max":
             cause = "it is a composition of MAX ops"
-        elif "conv" in placement.becomes and (on_gpu or placement.is_builtin):
+        elif "conv" in placement.becomes and (on_gpu or placement.variant == "builtin"):
             cause = f"{'on a GPU ' * on_gpu}it is on the convolution of MAX, which needs fixed sizes"
         else:
             continue

@@ -76,9 +76,9 @@ class Segment(Step):
         self.outputs = [
             v for node in nodes for v in node.outputs if v in traced and (wanted is None or wanted(v))
         ]
-        builtin = {port.index[node] for node in nodes if port.plan[node].is_builtin}
+        variants = {port.index[node]: port.plan[node].variant for node in nodes}
         inputs, outputs = ([traced[value] for value in values] for values in (self.inputs, self.outputs))
-        self.executable = build(inputs, outputs, port.project.device, mode, builtin)
+        self.executable = build(inputs, outputs, port.project.device, mode, variants)
 
     def blame_crashes(self) -> None:
         """Have the user's kernel named if it takes the process down. Timed runs go without this."""

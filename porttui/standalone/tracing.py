@@ -11,7 +11,7 @@ from ..prims.tensor import in_order
 from .errors import InputError
 from .files import NAME, manifest
 from .weights import Weights
-from .writing import BUILTIN
+from .writing import VARIANTS
 
 
 def trace(weights: Weights, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -26,7 +26,7 @@ def trace(weights: Weights, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def schedule_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor], on_gpu: bool, build: str) -> Schedule:
-    simplified = simplify(outputs, on_gpu, [BUILTIN], winograd=build == "optimised")
+    simplified = simplify(outputs, on_gpu, dict(enumerate(VARIANTS)), winograd=build == "optimised")
     return (whole_graph if build == "optimised" else op_by_op)(inputs, simplified)
 
 

@@ -10,8 +10,8 @@ from ..prims.tensor import dtype_named, in_order
 from .files import ROOT
 
 Outputs = Sequence[tuple[str, Sequence[int | None]]]
-# The label of the primitives that stay on MAX's own matmul and conv.
-BUILTIN = 0
+# The place of each here is the label of the primitives that use it.
+VARIANTS = ("builtin", "direct", "winograd")
 
 
 def const(value: Any, dtype: str) -> Tensor:
@@ -60,11 +60,11 @@ def with_kernel(op: Callable[..., Any], original: str, folder: str, prefix: str)
     return call
 
 
-def builtin(op: Callable[..., Any]) -> Callable[..., Any]:
-    """`op`, on MAX's own matmul and conv rather than those in kernels/dense."""
+def variant(name: str, op: Callable[..., Any]) -> Callable[..., Any]:
+    """`op`, on MAX's own kernels ("builtin"), or with its convolution done a certain way."""
 
     def call(*inputs: Any, **attributes: Any) -> Any:
-        with px.labelled(BUILTIN):
+        with px.labelled(VARIANTS.index(name)):
             return op(*inputs, **attributes)
 
     return call

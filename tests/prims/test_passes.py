@@ -146,6 +146,23 @@ def test_only_wide_images_are_joined_channels_last(channels, axis):
     assert_same(t, outputs, rewritten)
 
 
+@pytest.mark.parametrize(
+    ("variant", "size", "kernel"),
+    [
+        ("tuned", 16, "porttui_winograd"),
+        ("tuned", 4, "porttui_conv"),
+        ("winograd", 4, "porttui_winograd"),
+        ("direct", 16, "porttui_conv"),
+        ("builtin", 16, "conv"),
+    ],
+)
+def test_a_variant_picks_the_kernel(variant, size, kernel):
+    t = Trace()
+    with px.labelled(7):
+        y = conv(t, t.random(1, 32, size, size), 32)
+    assert work(simplify([y], variants={7: variant}, winograd=True))[kernel] == 1
+
+
 def test_a_gpu_keeps_maxs_own_products():
     t = Trace()
     y = conv(t, t.random(1, 3, 8, 8)) @ t.weight(8, 2)

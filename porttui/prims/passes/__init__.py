@@ -1,6 +1,6 @@
 """Rewrites of a trace that keep its meaning. Each is a function from outputs to outputs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from ..tensor import Tensor
 from .attention import fuse_attention
@@ -14,12 +14,21 @@ from .rewriting import merge_duplicates
 
 
 def simplify(
-    outputs: Sequence[Tensor], on_gpu: bool = False, builtin: Collection[int] = (), winograd: bool = False
+    outputs: Sequence[Tensor],
+    on_gpu: bool = False,
+    variants: Mapping[int, str] | None = None,
+    winograd: bool = False,
 ) -> list[Tensor]:
-    """Leave only what the MAX emitter knows. Nodes labelled in `builtin` keep MAX's own matmul and conv."""
+    """Leave only what the MAX emitter knows.
+
+    `variants` says, by label, which nodes keep MAX's own kernels ("builtin"), and which convolutions do or
+    do not use Winograd's method ("winograd", "direct"). With `winograd`, the others do where it should pay.
+    """
+    variants = variants or {}
+    builtin = {label for label, variant in variants.items() if variant == "builtin"}
     result = recognise_patterns(merge_duplicates(sink_transposes(outputs)))
     if not on_gpu:
         result = sink_transposes(fuse_attention(result, builtin))
-        result = use_dense_kernels(fuse_blends(merge_duplicates(result)), builtin, winograd)
+        result = use_dense_kernels(fuse_blends(merge_duplicates(result)), variants, winograd)
         result = use_norm_kernel(result, builtin)
     return decompose(result)

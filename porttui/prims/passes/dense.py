@@ -5,7 +5,7 @@ On a CPU these are faster than MAX's own, and compile in seconds where MAX's tak
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -21,17 +21,25 @@ WINOGRAD_POINTS = (0, 0.625, -0.625, 1.5, -1.5)
 _UNIT_AXIS = (1, 1, 1, 1, 0, 1)
 
 
-def use_dense_kernels(
-    outputs: Sequence[Tensor], builtin: Collection[int] = (), winograd: bool = False
-) -> list[Tensor]:
+def use_dense_kernels(outputs: Sequence[Tensor], variants: Mapping[int, str], winograd: bool) -> list[Tensor]:
+    def variant_of(t: Tensor) -> str:
+        return variants.get(max(t.labels, default=-1), "tuned")
+
     def gather(t: Tensor, uses: Counter[Tensor]) -> Tensor | None:
         if t.op in ("conv", "matmul"):
-            return None if any(label in builtin for label in t.labels) else opened(t)
+            return None if variant_of(t) == "builtin" else opened(t)
         return absorbed(t, uses)
 
-    return rewrite(
-        rewrite(outputs, gather), lambda t, uses: _as_kernel(t, winograd) if t.op == "dense" else None
-    )
+    def as_kernel(t: Tensor, uses: Counter[Tensor]) -> Tensor | None:
+        if t.op != "dense":
+            return None
+        product = t.params["epilogue"].product
+        is_wanted = variant_of(product) == "winograd" or (
+            winograd and variant_of(product) == "tuned" and _winograd_pays(product)
+        )
+        return _as_kernel(t, is_wanted and _allows_winograd(product))
+
+    return rewrite(rewrite(outputs, gather), as_kernel)
 
 
 def window_geometry(t: Tensor, kernel: Sequence[int]) -> list[int]:
@@ -70,14 +78,18 @@ def _columns(e: Epilogue, groups: int) -> Tensor:
     return concat(vectors, 0)
 
 
-def _suits_winograd(conv: Tensor) -> bool:
-    """With few tiles, reading filters four times the size costs more than the multiplications saved."""
-    filters, p = conv.inputs[1], conv.params
-    if filters.shape[1:-1] != (3, 3) or (p["groups"], p["strides"], p["dilations"]) != (1, (1, 1), (1, 1)):
+def _allows_winograd(product: Tensor) -> bool:
+    filters, p = product.inputs[1], product.params
+    if product.op != "conv" or product.dtype != np.float32 or filters.shape[1:-1] != (3, 3):
         return False
-    tiles = conv.shape[0] * math.ceil(conv.shape[1] / 4) * math.ceil(conv.shape[2] / 4)
-    is_wide = filters.shape[-1] % 8 == 0 and min(filters.shape[0], filters.shape[-1]) >= 32
-    return filters.is_constant and conv.dtype == np.float32 and is_wide and tiles >= 16
+    is_plain = (p["groups"], p["strides"], p["dilations"]) == (1, (1, 1), (1, 1))
+    return is_plain and filters.is_constant and filters.shape[-1] % 8 == 0
+
+
+def _winograd_pays(product: Tensor) -> bool:
+    """With few tiles, reading filters four times the size costs more than the multiplications saved."""
+    tiles = product.shape[0] * math.prod(math.ceil(size / 4) for size in product.shape[1:-1])
+    return min(product.shape[-1], product.inputs[1].shape[-1]) >= 32 and tiles >= 16
 
 
 def _winograd_filters(filters: Tensor) -> Tensor:
@@ -109,7 +121,7 @@ def _as_kernel(t: Tensor, winograd: bool) -> Tensor:
         weights = weights if e.scale is None else weights * e.scale[:, None]
         if groups == filters == x.shape[-1] > 1 and x.rank <= 4:
             kernel, groups, weights = "depthwise", 1, _whole_panels(transpose(weights, (1, 0)))
-        elif winograd and _suits_winograd(e.product):
+        elif winograd:
             kernel, weights = "winograd", _packed(_winograd_filters(reshape(weights, (filters, 9, depth))))
         else:
             weights = _packed(transpose(reshape(weights, (groups, filters // groups, -1)), (0, 2, 1)))
