@@ -1,9 +1,9 @@
 """Harm a project in every job, and check each time that nothing is lost, falsely green or left running.
 
-    python benchmarks/faults.py FOLDER [--only kills|disk|damage|pairs] [--kills 50] [--seed 0]
+    python benchmarks/faults.py FOLDER [--only kills|pairs|disk|network|damage] [--kills 50] [--seed 0]
 
 FOLDER is made, and takes a project and a copy of the shared cache. The full disk is a small tmpfs in a
-mount namespace of its own, which needs `unshare`.
+mount namespace of its own, which needs `unshare`; the network check also needs `strace`.
 """
 
 import argparse
@@ -91,10 +91,10 @@ def trial(kind, label, folder, job=None):
             (folder / "port.toml").write_bytes(before[folder / "port.toml"])
 
 
-def start(folder, job, marked):
+def start(folder, job, marked, wrapper=()):
     command = [*PORTTUI, *job.command.replace("NEW", f"new-{secrets.token_hex(3)}").split(), "--json"]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, cwd=folder, env=marked.env, text=True, **pipes)
+    return subprocess.Popen([*wrapper, *command], cwd=folder, env=marked.env, text=True, **pipes)
 
 
 def finish(process, codes):
@@ -232,8 +232,21 @@ def disk(folder, options):
         assert finish(start(folder, JOBS["run"], marked), (0,))["nodes"]["mojo"] == 1
 
 
+def network(folder, options):
+    """Every address that a job or its tools name, in a network namespace that has no way out."""
+    log = options.folder / "strace.log"
+    calls = "trace=connect,sendto,sendmsg,sendmmsg"
+    tracer = ["unshare", "-rn", "strace", "-f", "--seccomp-bpf", "-e", calls, "-o", log]
+    for name in options.jobs:
+        with trial("jobs that asked for no network", f"{name}, traced", folder, JOBS[name]) as marked:
+            finish(start(folder, JOBS[name], marked, tracer), (JOBS[name].code,))
+            traced = log.read_text(errors="replace")
+            assert "exited with" in traced
+            assert [line[:200] for line in traced.splitlines() if "AF_INET" in line] == []
+
+
 def main():
-    parts = {part.__name__: part for part in (kills, pairs, disk, damage)}
+    parts = {part.__name__: part for part in (kills, pairs, disk, network, damage)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=lambda name: Path(name).resolve())
     parser.add_argument("--only", choices=parts)

@@ -34,8 +34,9 @@ def first_paint(command, folder, wanted):
     with Terminal(command, folder) as terminal:
         terminal.expect(wanted)
         seconds = time.perf_counter() - started
+        on_cpu = int(Path(f"/proc/{terminal.process.pid}/schedstat").read_text().split()[0])
     time.sleep(0.3)  # For the job that it started to be ended.
-    return seconds * 1000
+    return seconds * 1000, on_cpu / 1e6
 
 
 def main():
@@ -49,11 +50,12 @@ def main():
     for _ in range(options.rounds):
         for name, (command, wanted) in sides.items():
             times[name].append(first_paint(command, options.project, wanted))
-    for name, found in times.items():
-        print(f"{name:10} median {statistics.median(found):4.0f} ms ({min(found):.0f} to {max(found):.0f})")
-    ratio = statistics.median(times["porttui"]) / statistics.median(times["empty app"])
-    print(f"ratio {ratio:.2f}, limit {LIMIT}")
-    return ratio > LIMIT
+    ratios = []
+    for column, clock in enumerate(("wall", "CPU")):
+        empty, ours = (statistics.median(entry[column] for entry in found) for found in times.values())
+        ratios.append(ours / empty)
+        print(f"{clock:4} medians: empty app {empty:.0f} ms, porttui {ours:.0f} ms, ratio {ratios[-1]:.2f}")
+    return f"Over the limit of {LIMIT}" if max(ratios) > LIMIT else None
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import re
 import shutil
 import sys
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 from porttui.errors import MISSING_TOOL, PorttuiError
@@ -45,6 +44,8 @@ def mojo_executable() -> str:
 
 @cache
 def version(package: str) -> str:
+    from importlib import metadata  # Slow to import, and the screen's first paint needs none of it.
+
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

@@ -12,9 +12,9 @@ from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, VerticalScroll
+from textual.containers import Horizontal
 from textual.screen import Screen
-from textual.widgets import Static
+from textual.widget import Widget
 
 from porttui.errors import PorttuiError
 from porttui.project import FILE_NAME, load_project
@@ -25,6 +25,7 @@ from porttui.tui.commands import Commands
 from porttui.tui.jobs import JobEnded, JobEvent, Jobs, Request
 from porttui.tui.look import DARK, LIGHT, line, named_styles, text
 from porttui.tui.outcomes import outcome_line
+from porttui.tui.panes import Details, Lines, set_title
 from porttui.tui.rows import Row, Rows
 from porttui.tui.snapshot import read_report, read_whole
 from porttui.tui.tabs import TABS
@@ -64,7 +65,9 @@ class PortApp(App[None]):
         self.commands = Commands(self)
         self.by_module = False
         self.op_tree = OpTree()
-        self._details = VerticalScroll(Static(id="tab"), id="details")
+        self._details = Details(self.redraw)
+        self._title_line, self._summary, self._footer = (Lines(id=n) for n in ("title", "summary", "footer"))
+        self._titles: dict[Widget, Text] = {}
         self._model, self._rows = model, Rows(self.view.snapshot)
         self._tab, self._query = "Op", ""
         self._said: Text | None = None
@@ -81,14 +84,13 @@ class PortApp(App[None]):
     def compose(self) -> ComposeResult:
         self._main = self.screen
         self._restyle()
-        yield Static(id="title")
+        self._summary.border_title = "Summary"
+        for clickable in (self._footer, self.op_tree, self._details):
+            clickable.auto_links = False  # Keep our own colours.
+        yield self._title_line
         yield Horizontal(self.op_tree, self._details, id="panes")
-        yield Static(id="summary")
-        footer = Static(id="footer")
-        footer.auto_links = self.op_tree.auto_links = self._details.auto_links = (
-            False  # Keep our own colours.
-        )
-        yield footer
+        yield self._summary
+        yield self._footer
 
     def on_mount(self) -> None:
         self.theme_changed_signal.subscribe(self, self._theme_changed)
@@ -243,7 +245,7 @@ class PortApp(App[None]):
 
     def show_tab(self, name: str, focus: bool = True) -> None:
         self._tab = name
-        self._details.scroll_home(animate=False)
+        self._details.scroll_y = 0
         if focus and self.size.width < NARROW:
             self.focus_pane(details=True)
         self.redraw()
@@ -297,7 +299,7 @@ class PortApp(App[None]):
     def on_op_tree_selected(self) -> None:
         row = self.op_tree.selected
         if row is None or self.view.row is None or row.key != self.view.row.key:
-            self._details.scroll_home(animate=False)
+            self._details.scroll_y = 0
         self.view.row = row
         self.redraw()
 
@@ -305,25 +307,27 @@ class PortApp(App[None]):
         self.call_after_refresh(self.redraw)
 
     def _draw_summary(self) -> None:
-        panel = self._main.query_one("#summary", Static)
-        panel.border_title = "Summary"
+        width = self.size.width - 4
         self.view.is_busy = self.jobs.current is not None
-        panel.update(summary.summary(self.view, self.jobs.progress() or self._said, self.size.width - 4))
+        self._summary.show(summary.summary(self.view, self.jobs.progress() or self._said, width), width)
 
     def redraw(self) -> None:
         view, width = self.view, self.size.width
         view.row = self.op_tree.selected
-        view.width = (self._details.size.width or width // 2) - 1
-        self._main.query_one("#title", Static).update(summary.title(view, width - 2))
-        self._main.query_one("#footer", Static).update(summary.footer(view, width - 2, width < NARROW))
+        view.width = self._details.width or width // 2
+        self._title_line.show([summary.title(view, width - 2)], width)
+        self._footer.show([summary.footer(view, width - 2, width < NARROW)], width)
         self._draw_summary()
         views = [("by type", not self.by_module), ("by module", self.by_module)]
-        self.op_tree.border_title = _switches((name, is_on, "do('switch_view')") for name, is_on in views)
+        set_title(
+            self.op_tree, _switches((name, on, "do('switch_view')") for name, on in views), self._titles
+        )
         tabs = ((f"{n} {name}", name == self._tab, f"tab('{name}')") for n, name in enumerate(TABS, 1))
-        self._details.border_title = _switches(tabs)
+        set_title(self._details, _switches(tabs), self._titles)
         problem = [line((view.problem.message, "bad"), f"\n{view.problem.hint}\n")] if view.problem else []
         self._main.set_class(bool(problem), "has-problem")
-        self._main.query_one("#tab", Static).update(Group(*problem, *TABS[self._tab](view)))
+        if self._details.width:
+            self._details.show(Group(*problem, *TABS[self._tab](view)))
 
 
 def _switches(entries: Iterable[tuple[str, bool, str]]) -> Text:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from rich.console import Group, RenderableType
 from rich.style import Style
 from rich.text import Text
 
@@ -83,7 +82,7 @@ def _times(timing: Json, width: int) -> Iterator[Text]:
         yield line(label.ljust(9), drawn, f" {milliseconds(median):>8}", (after, "faint"))
 
 
-def summary(view: View, status: Text | None, width: int) -> RenderableType:
+def summary(view: View, status: Text | None, width: int) -> list[Text]:
     """`status` is the running job's progress or the last one's outcome."""
     snapshot, lines = view.snapshot, list[Text]()
     if snapshot.report:
@@ -105,12 +104,17 @@ def summary(view: View, status: Text | None, width: int) -> RenderableType:
         lines.append(line("Next: ", next_for_port(snapshot, view.row.op if view.row else {})))
     elif status and not view.is_busy:
         lines.append(line("Next: ", ("u", "key"), " reads the project"))
-    return Group(*lines, *([status] if status else []))
+    return [*lines, status] if status else lines
 
 
 def footer(view: View, width: int, is_narrow: bool) -> Text:
     """The actions that apply now, as many as fit. Clicking one does it."""
+    available = tuple(a for a in ACTIONS.values() if a.in_footer and a.guard(view) is None)
+    return _footer(available, width, is_narrow)
 
+
+@lru_cache(maxsize=16)
+def _footer(available: tuple[Action, ...], width: int, is_narrow: bool) -> Text:
     def drawn(action: Action) -> Text:
         shown = line((action.key, "key"), f" {action.label}  ")
         shown.stylize(Style.from_meta({"@click": f"app.do('{action.name}')"}))
@@ -120,11 +124,7 @@ def footer(view: View, width: int, is_narrow: bool) -> Text:
         *(drawn(ACTIONS[name]) for name in (*(["switch_pane"] if is_narrow else []), "help", "quit"))
     )
     result = Text()
-    for action in ACTIONS.values():
-        if (
-            action.in_footer
-            and action.guard(view) is None
-            and (result + drawn(action) + ending).cell_len <= width + 2
-        ):
+    for action in available:
+        if (result + drawn(action) + ending).cell_len <= width + 2:
             result += drawn(action)
     return result + ending[:-2]

@@ -1,23 +1,24 @@
 """The tree of ops. Only the lines in view are drawn."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import ClassVar
 
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Region, Size
+from textual.cache import LRUCache
+from textual.geometry import Region
 from textual.message import Message
-from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from porttui.tui.look import MIXED, PLACES, check_mark, line, text
+from porttui.tui.panes import Pane
 from porttui.tui.rows import Row
 
 _COLUMNS = "count  runs on  check     "
 
 
-class OpTree(ScrollView, can_focus=True):
+class OpTree(Pane):
     COMPONENT_CLASSES: ClassVar[set[str]] = {"op-tree--cursor"}
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)"),
@@ -42,6 +43,7 @@ class OpTree(ScrollView, can_focus=True):
         self._cursor = 0
         # Groups start open and other rows closed; this holds the keys of those that the user has flipped.
         self._flipped: set[str] = set()
+        self._strips: LRUCache[Hashable, Strip] = LRUCache(1000)
 
     @property
     def selected(self) -> Row | None:
@@ -50,6 +52,14 @@ class OpTree(ScrollView, can_focus=True):
     def show(self, roots: list[Row]) -> None:
         self._roots = roots
         self._lay_out(self.selected.key if self.selected else None)
+
+    def on_resize(self) -> None:
+        self.hold(len(self._lines) + 1)
+        self.call_after_refresh(self.action_move, 0)
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._strips.clear()
 
     def reveal(self, is_on_path: Callable[[Row], bool], is_target: Callable[[Row], bool]) -> bool:
         """Open the rows that lead to the target, and put the cursor on it."""
@@ -73,15 +83,17 @@ class OpTree(ScrollView, can_focus=True):
 
     def _lay_out(self, key: str | None) -> None:
         self._lines = list(self._walk(self._roots, 0))
-        self.virtual_size = Size(0, len(self._lines) + 1)
+        self.hold(len(self._lines) + 1)
         first = next((i for i, (row, _) in enumerate(self._lines) if row.kind != "group"), 0)
         self._go_to(next((i for i, (row, _) in enumerate(self._lines) if row.key == key), first))
+        self.refresh()
 
     def _go_to(self, index: int) -> None:
+        self.refresh_line(self._cursor + 1)
         self._cursor = max(0, min(index, len(self._lines) - 1))
         # Two lines, since the column titles cover the first one in view.
-        self.scroll_to_region(Region(0, self._cursor, 1, 2), animate=False, immediate=True)
-        self.refresh()
+        self.scroll_to_region(Region(0, self._cursor, 1, 2), animate=False, immediate=True, force=True)
+        self.refresh_line(self._cursor + 1)
         self.post_message(self.Selected())
 
     def action_move(self, by: int) -> None:
@@ -115,7 +127,14 @@ class OpTree(ScrollView, can_focus=True):
 
     def render_line(self, y: int) -> Strip:
         width, index = self.scrollable_content_region.width, y - 1 + self.scroll_offset.y
-        style, content = self.rich_style, Text()
+        row, depth = self._lines[index] if y and index < len(self._lines) else (None, 0)
+        key = (row, depth, self._is_open(row), index == self._cursor, width) if row else None
+        if key is None or key not in self._strips:
+            self._strips[key] = self._painted(y, index, width)
+        return self._strips[key]
+
+    def _painted(self, y: int, index: int, width: int) -> Strip:
+        style, content = self.base_style, Text()
         if not self._lines:
             content = text(f"  {self.placeholder}" if y == 1 else "", "faint")
         elif y == 0:

@@ -45,12 +45,9 @@ def read_diagnostics(output: str, built: Path, source: Path) -> list[Diagnostic]
             place = record["diagnostic"]
             file = str(place["file"]).replace(str(built), str(source))
             if record["kind"] == "error":
-                found.append(
-                    Diagnostic(
-                        file, place["location"]["line"], place["location"]["column"], record["message"]
-                    )
-                )
-        except (ValueError, KeyError, TypeError):
+                at = (int(place["location"][name]) for name in ("line", "column"))
+                found.append(Diagnostic(file, next(at), next(at), str(record["message"])))
+        except (ValueError, KeyError, TypeError, OverflowError):
             continue
     return found or [
         Diagnostic("", 0, 0, output.strip()[-600:] or "the Mojo compiler failed and said nothing")

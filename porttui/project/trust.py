@@ -20,13 +20,15 @@ def trust(folder: Path) -> None:
             write_atomically(_marker(folder), "")
 
 
-def _is_onnx(model: Path) -> bool:
+def _holds_code(project: Project) -> bool:
     """By content, as the importer judges it: every format that can hold code is Python or a zip file."""
+    if project.factory or not project.model.is_file():
+        return bool(project.factory)
     try:
-        with model.open("rb") as file:
-            return model.suffix == ".onnx" and file.read(1) == b"\x08"
+        with project.model.open("rb") as file:
+            return file.read(2) == b"PK"
     except OSError:
-        return False
+        return True
 
 
 def code_needing_consent(project: Project) -> list[str]:
@@ -34,7 +36,7 @@ def code_needing_consent(project: Project) -> list[str]:
     if _marker(project.folder).exists():
         return []
     paths = [path for choice in project.ops.values() for path in (choice.kernel, choice.lowering) if path]
-    paths += [] if _is_onnx(project.model) else [project.model]
+    paths += [project.model] if _holds_code(project) else []
     paths += [project.kernel_folder] if project.kernel_folder.exists() else []
     paths += [project.nsys] if project.nsys else []
     paths += [project.folder / name for name in project.imports]

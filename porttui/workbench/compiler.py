@@ -93,7 +93,7 @@ def _errors(printed: str) -> list[list[tuple[str, int, int, str]]]:
                 int(location.get("column", 0)) + 1,
                 str(item["message"]),
             )
-        except (ValueError, KeyError, AttributeError, TypeError):
+        except (ValueError, KeyError, AttributeError, TypeError, OverflowError):
             continue
         if item.get("kind") == "error":
             errors.append([entry])

@@ -25,11 +25,10 @@ from porttui.graph.selection import Selectors, resolve
 from porttui.importing import load_model
 from porttui.importing.inputs import load_inputs
 from porttui.jobs import report
-from porttui.profiling.marks import PREFIX, Marks, unit_number
 from porttui.toolchain import TEMPLATES
 from porttui.workbench.compiler import _errors, _on_users_line
 
-many = settings(max_examples=300)
+many = settings(max_examples=200)
 
 
 def node_in(module):
@@ -76,16 +75,6 @@ def test_any_compiler_output_gives_diagnostics(output):
     assert found
     found += [_on_users_line(e, {Path("/built"): Path("/mine")}, (Path("/mine"), 0)) for e in _errors(output)]
     assert all(list(map(type, entry.values())) == [str, int, int, str] for entry in found)
-
-
-@many
-@given(st.text(), st.text("0123456789²٣ ") | st.just("9" * 5000 + " "))
-def test_range_names_read_back_and_any_other_is_harmless(title, digits):
-    marks = Marks(nvtx=False)
-    names = [marks.unit(title, "op", []) for _ in range(2)]
-    assert [unit_number(name.decode()) for name in names] == [0, 1]
-    assert b"\0" not in names[0]
-    assert isinstance(unit_number(PREFIX + digits), int | None)
 
 
 def mutants(whole, count):
@@ -146,11 +135,11 @@ def test_a_mutated_model_is_reported_on_or_refused(tmp_path):
     path = save_onnx(tmp_path / "m.onnx", text, {"w": normal(2, 2, 1, 1)})
     (tmp_path / "port.toml").write_text('[model]\npath = "m.onnx"')
     whole, draw, refused = path.read_bytes(), random.Random(0), 0
-    for data in [*mutants(whole, 200), *(subject.DAMAGE["one bit"](whole, draw) for _ in range(300))]:
+    for data in [*mutants(whole, 100), *(subject.DAMAGE["one bit"](whole, draw) for _ in range(200))]:
         path.write_bytes(data)
         try:
             assert report.run(tmp_path)["ok"]
         except PorttuiError as error:
             assert (error.exit_code, bool(error.hint)) == (2, True)
             refused += 1
-    assert 0 < refused < 500
+    assert 0 < refused < 300

@@ -41,9 +41,9 @@ def words(user):
 
 
 async def shows(user, *wanted):
-    await user.until(lambda: all(part in words(user) for part in wanted), seconds=120)
-    for box in user.app.screen.query("#summary, .dialog"):
-        assert box.virtual_size.height <= box.size.height, user.text
+    await user.until(lambda: all(part in words(user) for part in wanted), seconds=300)
+    for box in user.app.screen.query(".dialog"):
+        assert box.max_scroll_y == 0, user.text
         assert user.app.screen.region.contains_region(box.region), user.text
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import os
 import signal
 import sys
 from pathlib import Path
@@ -25,6 +26,7 @@ def command(target: str | None) -> None:
         raise PorttuiError(
             "The screen needs a terminal.", "Name a command, such as `porttui report`; see --help."
         )
+    os.environ.setdefault("TEXTUAL_FPS", "240")  # A key's answer waits for the next frame.
     gc.disable()  # Until the first paint: nothing made before it is garbage.
     from porttui.tui.app import PortApp
 
