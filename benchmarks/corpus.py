@@ -1,6 +1,6 @@
 """Check that whole models run on MAX with no fallback, and give the expected outputs, in every format.
 
-    python benchmarks/corpus.py FOLDER [--models MODELS...] [--only PATTERN...] [--cli]
+    python benchmarks/corpus.py FOLDER [--models MODELS...] [--only PATTERN...] [--cli] [--on-torch]
 
 Without --models, the 18 architectures and 25 cases of benchmarks/generators are written to FOLDER first;
 that needs the `benchmarks` extra. Each MODELS folder holds a folder per model, as the generators and
@@ -21,7 +21,7 @@ import numpy as np
 from batching import run_all, summarise
 
 from porttui.checking.compare import compare
-from porttui.jobs import init, report, run
+from porttui.jobs import init, report, run, use
 from porttui.toolchain import configure_environment
 
 FORMATS = ("model.onnx", "legacy.onnx", "traced.pt", "model.pt", "model.pt2")
@@ -37,13 +37,17 @@ def generated(folder):
         yield folder / name
 
 
-def in_process(model, project):
+def in_process(model, project, on_torch):
     if not (project / "port.toml").exists():
         init.run(project, str(model), str(model.with_name("inputs.npz")))
-    return report.run(project), run.run(project, outputs=str(project / "outputs.npz"), require_max=True)
+    if on_torch:
+        use.run(project, "*", "torch")
+    return report.run(project), run.run(
+        project, outputs=str(project / "outputs.npz"), require_max=not on_torch
+    )
 
 
-def by_commands(model, project):
+def by_commands(model, project, on_torch):
     def porttui(*arguments):
         command = [sys.executable, "-P", "-m", "porttui", *arguments, "--json"]
         done = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
@@ -54,13 +58,15 @@ def by_commands(model, project):
 
     if not (project / "port.toml").exists():
         porttui("init", model, "--inputs", model.with_name("inputs.npz"))
-    return porttui("report"), porttui("run", "--require-max", "--outputs", "outputs.npz")
+    if on_torch:
+        porttui("use", "*", "torch")
+    return porttui("report"), porttui("run", *["--require-max"] * (not on_torch), "--outputs", "outputs.npz")
 
 
-def check(model, project, driver):
+def check(model, project, driver, on_torch):
     project.mkdir(parents=True, exist_ok=True)
-    reported, ran = driver(model, project)
-    if reported["nodes"]["fallback"] or ran["fallback"]:
+    reported, ran = driver(model, project, on_torch)
+    if not on_torch and (reported["nodes"]["fallback"] or ran["fallback"]):
         return {
             "verdict": "fallback",
             "detail": "; ".join(f"{row['op']}: {row['reason']}" for row in ran["fallback"]),
@@ -83,12 +89,14 @@ def main():
         "--only", nargs="+", default=["*"], metavar="PATTERN", help="such as 'swin/*' or '*.onnx'"
     )
     parser.add_argument("--cli", action="store_true", help="use the real commands, which is slower")
+    parser.add_argument("--on-torch", action="store_true", help="pin every op to PyTorch first")
     parser.add_argument("--retry", action="store_true", help="run again those that did not pass")
     arguments = parser.parse_args()
     configure_environment()
     warnings.simplefilter("ignore")
     folder, driver = arguments.folder.resolve(), by_commands if arguments.cli else in_process
     roots = [root.resolve() for root in arguments.models or generated(folder)]
+    folder /= "on-torch" if arguments.on_torch else "on-max"
     files = {
         f"{f.parent.name}/{f.name}": f
         for name in FORMATS
@@ -96,7 +104,7 @@ def main():
         for f in sorted(root.glob(f"*/{name}"))
     }
     checks = {
-        name: partial(check, file, folder / "projects" / name, driver)
+        name: partial(check, file, folder / "projects" / name, driver, arguments.on_torch)
         for name, file in files.items()
         if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.only)
     }

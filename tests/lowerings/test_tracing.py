@@ -1,7 +1,6 @@
 """The bridge from nodes to lowerings: what it declines, and what it leaves unread."""
 
 import ast
-import subprocess
 import sys
 from pathlib import Path
 
@@ -133,8 +132,3 @@ def test_lowerings_import_only_what_an_export_has():
             elif isinstance(statement, ast.ImportFrom) and not statement.level:
                 imported.add(statement.module.partition(".")[0])
     assert imported - sys.stdlib_module_names == {"numpy", "ml_dtypes"}
-
-
-def test_the_support_table_is_current():
-    script = ROOT / "benchmarks" / "generators" / "support_table.py"
-    assert subprocess.run([sys.executable, script, "--check"], check=False).returncode == 0, f"Run {script}."

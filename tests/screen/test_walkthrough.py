@@ -1,15 +1,16 @@
-"""The README's walk-through, by keys, with the real compiler and the real nsys."""
+"""The walk-through, by keys and by commands, with the real compiler and the real nsys."""
 
+import os
 import re
 import shlex
 import sys
 import textwrap
 from pathlib import Path
 
+from docs.pages import ROOT, blocks, follow_the_walkthrough
 from helpers import porttui
 from screen.driving import screen
 
-ROOT = Path(__file__).parents[2]
 EDITOR = """
 import pathlib, sys
 body, kernel = map(pathlib.Path, sys.argv[1:])
@@ -19,8 +20,8 @@ kernel.write_text(head + end_of_signature + body.read_text())
 
 
 def readme_body():
-    [code] = re.findall(r"```mojo\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    return textwrap.indent(textwrap.dedent(code), " " * 8)
+    [code] = blocks(ROOT / "README.md", "mojo")
+    return textwrap.indent(code, " " * 8)
 
 
 async def test_port_the_demo(tmp_path, monkeypatch):
@@ -64,3 +65,12 @@ async def test_port_the_demo(tmp_path, monkeypatch):
 
     again = porttui(folder, "run", "--require-max", "--json").json
     assert (again["match"], again["compiled"], again["nodes"]["mojo"]) == (True, 0, 3)
+
+
+def test_port_the_demo_by_commands(tmp_path):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    printed = follow_the_walkthrough(tmp_path, {**os.environ, "PATH": path})
+    assert "A blank kernel fails its test." in printed
+    assert "none wrong" in printed
+    assert "demo::softsplat" in (tmp_path / "port.html").read_text()
+    assert (tmp_path / "package" / "warpnet" / "model.py").exists()

@@ -1,0 +1,23 @@
+"""The manual's pages, and the shell commands in them."""
+
+import re
+import subprocess
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    return [textwrap.dedent(block).rstrip(" ") for block in found]
+
+
+def follow_the_walkthrough(folder, environment):
+    """Returns what it printed. A command that fails ends it."""
+    script = "".join(blocks(ROOT / "docs" / "walkthrough.md", "sh"))
+    command = ["bash", "-e", "-c", script]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
