@@ -17,7 +17,7 @@ Json = dict[str, Any]
 class Piece(NamedTuple):
     """The finest thing that a trace tells apart."""
 
-    # "op", "layout", "hand-over", "launch", "idle" or "unattributed".
+    # "op", "layout", "hand-over", "launch", "between", "idle" or "unattributed".
     kind: str
     # The model's nodes that it works for, by index.
     nodes: tuple[int, ...] = ()
@@ -108,7 +108,7 @@ def _kernels(unit: Json, ranges: Sequence[Range]) -> list[Span]:
 
 
 def _spans(units: Sequence[Json], whole: Range, inside: Sequence[Range]) -> list[Span]:
-    """A unit, or for a compiled segment its kernels and the call's time before and after them."""
+    """A unit, or for a compiled segment its kernels and the call's time round them."""
     number = unit_number(whole.name)
     assert number is not None
     unit = units[number]
@@ -117,12 +117,16 @@ def _spans(units: Sequence[Json], whole: Range, inside: Sequence[Range]) -> list
         return [Span(whole.start, whole.end, piece, whole.thread)]
     if not (kernels := _kernels(unit, inside)):  # Nothing shows its insides, so it is one group.
         return [Span(whole.start, whole.end, piece._replace(kind="op"), whole.thread)]
-    launch = Piece("launch", (), "MAX call", piece.segments)
-    return [
-        Span(whole.start, kernels[0].start, launch, whole.thread),
-        *kernels,
-        Span(max(kernel.end for kernel in kernels), whole.end, launch, whole.thread),
-    ]
+    launch, between = (Piece(kind, (), "MAX call", piece.segments) for kind in ("launch", "between"))
+    gaps, reached = [], kernels[0].end
+    starts = [found.start for found in inside]
+    for kernel in kernels[1:]:
+        # A gap is MAX's own only if nothing began in it: that would be a kernel with no label.
+        if reached < kernel.start and bisect_left(starts, reached) == bisect_left(starts, kernel.start):
+            gaps.append(Span(reached, kernel.start, between, whole.thread))
+        reached = max(reached, kernel.end)
+    first, last = (whole.start, kernels[0].start), (reached, whole.end)
+    return [Span(*first, launch, whole.thread), *gaps, Span(*last, launch, whole.thread), *kernels]
 
 
 def _owner(spans: Sequence[Span], time: int, thread: int | None) -> Piece:
@@ -164,9 +168,11 @@ def _one_run(run: Range, units: Sequence[Json], timeline: _Timeline, on_gpu: boo
             costs[_owner(spans, start, thread)].inner[name].add(Cost((end - start) / 1e6, 1))
             drawn.append(Span(start, end, Piece("inner", (), name), thread))
         launched = (work for work in timeline.work(whole) if work.thread is not None)
-        owners |= {work: _owner(spans, work.launched, work.thread) for work in launched}
+        ops = [span for span in spans if span.piece.kind != "between"]
+        owners |= {work: _owner(ops, work.launched, work.thread) for work in launched}
     for span in host:
-        costs[span.piece].calls += 0.5 if span.piece.title == "MAX call" else 1  # It has two ends.
+        if span.piece.kind != "between":
+            costs[span.piece].calls += 0.5 if span.piece.title == "MAX call" else 1  # It has two ends.
     device = [
         Span(work.start, min(work.start + work.nanoseconds, run.end), owners.get(work, UNATTRIBUTED), number)
         for number, work in enumerate(timeline.work(run))

@@ -14,6 +14,7 @@ OVERHEADS = {
     "hand-over": "hand-overs",
     "layout": "layout changes",
     "launch": "calling MAX",
+    "between": "between MAX's kernels",
     "idle": "GPU idle",
     "unattributed": "unattributed",
 }

@@ -1,0 +1,172 @@
+"""bench, the timers, history and reports, on a small ONNX file with awkward names."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from html.parser import HTMLParser
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+from helpers import porttui
+from onnx_models import normal, save_onnx
+from screen.driving import screen
+
+from porttui.profiling import nsight
+
+NAMES = ['=HYPERLINK("x");@SUM(1)', "<script>document.title='run'</script><img src=x>", "[/bold]|`a`\x1b[31m"]
+GRAPH = "g (float[64, 64] x) => (float[64, 64] y) { a = Add(x, w)\n b = Tanh(a)\n y = Neg(b) }"
+QUICK = ("--quick", "--rounds=8")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """Run 1 is a bench with all on MAX; run 2, a profile with Tanh in PyTorch."""
+    folder = tmp_path_factory.mktemp("timed")
+    model = onnx.load(save_onnx(folder / "net.onnx", GRAPH, {"w": normal(64, 64)}))
+    for node, name in zip(model.graph.node, NAMES, strict=True):
+        node.name = name
+    onnx.save(model, folder / "net.onnx")
+    np.savez(folder / "inputs.npz", x=normal(64, 64, seed=1))
+    settings = '[model]\npath = "net.onnx"\ninputs = "inputs.npz"\n'
+    (folder / "port.toml").write_text(settings)
+    bench = porttui(folder, "bench", *QUICK, "--compile", "--json").json
+    (folder / "port.toml").write_text(settings + '[ops.Tanh]\nuse = "torch"\n')
+    saves = (f"--save=report.{ending}" for ending in ("csv", "md", "html"))
+    return folder, bench, porttui(folder, "profile", *QUICK, "--timer", *saves, "--json").json
+
+
+def test_bench_times_each_side_and_says_what_it_is(project):
+    _, bench, _ = project
+    assert (bench["match"], bench["build"], bench["reference"]) == (True, "quick", "onnxruntime")
+    for side in (bench["sides"][name] for name in ("port", "torch", "onnxruntime")):
+        assert 0 < side["low_ms"] <= side["median_ms"] <= side["high_ms"]
+        assert len(side["round_medians_ms"]) == 8 and side["startup_seconds"] > 0
+    assert "node-by-node" in bench["sides"]["torch"]["label"]
+    assert bench["sides"]["compile"]["median_ms"] is None and "ONNX" in bench["sides"]["compile"]["reason"]
+    assert set(bench["speed_up"]) == {"torch", "onnxruntime"}
+    # A port that had loaded torch, or inherited its parent's peak, would hold more.
+    assert 0 < bench["sides"]["port"]["peak_memory_mb"] < bench["sides"]["torch"]["peak_memory_mb"]
+
+
+def test_the_timers_see_each_op_of_the_quick_build(project):
+    _, _, profile = project
+    assert (profile["profiler"], profile["trace"], profile["gpu"]) == ("timer", None, None)
+    rows = [row for row in profile["groups"] if row["kind"] == "op"]
+    assert [(row["op"], row["runs_on"]) for row in rows] == [
+        ("Add", "max"),
+        ("Tanh", "fallback"),
+        ("Neg", "max"),
+    ]
+    assert all(row["port_ms"] > 0 and row["torch_ms"] > 0 for row in rows)
+
+
+def test_names_stay_text(project):
+    folder, _, _ = project
+    with (folder / "report.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert rows[0]["where"] == f"'{NAMES[0]}" and float(rows[0]["port_ms"]) > 0
+    assert not [cell for row in rows for cell in row.values() if cell.startswith(("=", "@", "+", "-"))]
+
+    tags, texts, parser = set(), [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append
+    parser.feed((folder / "report.html").read_text())
+    assert NAMES[1] in texts and not tags & {"script", "img", "link", "a"}
+
+    markdown = (folder / "report.md").read_text()
+    assert r"\<script\>" in markdown and r"\[/bold\]\|\`a\`" in markdown
+    printed = porttui(folder, "history", 2, "--by=op").stdout
+    assert "[/bold]|`a`" in printed and "\x1b" not in printed + markdown
+
+
+def test_history_lists_and_compares(project):
+    folder, _, _ = project
+    runs = porttui(folder, "history", "--json").json["runs"]
+    assert [(run["job"], run["coverage"]) for run in runs] == [
+        ("bench", 1),
+        ("profile", pytest.approx(2 / 3)),
+    ]
+    compared = porttui(folder, "history", 1, 2, "--json").json
+    assert compared["plan"] == [{"name": "Tanh", "before": {"max": 1}, "after": {"fallback": 1}}]
+    assert "1 on fallback" in porttui(folder, "history", 1, 2).stdout
+    assert "no run 9" in porttui(folder, "history", 9, code=2).stderr
+
+
+def test_a_damaged_or_newer_run_does_not_hide_the_others(project, tmp_path):
+    folder = shutil.copytree(project[0], tmp_path / "copy")
+    history = folder / ".porttui/history"
+    whole = json.loads((history / "00002.json").read_text())
+    (history / "00003.json").write_text("{")
+    (history / "00004.json").write_text(json.dumps({**whole, "format": 99}))
+    (history / "00005.json").write_text(json.dumps({**whole, "sides": {}}))
+    listed = porttui(folder, "history", "--json").json
+    assert [run["run"] for run in listed["runs"]] == [1, 2] and len(listed["notices"]) == 3
+    assert "newer porttui" in porttui(folder, "history", 4, code=2).stderr
+
+
+def test_a_report_replaces_no_file_unless_forced(project, tmp_path):
+    folder, mine = project[0], tmp_path / "mine.md"
+    mine.write_text("mine")
+    assert "--force" in porttui(folder, "history", 1, "--save", mine, code=2).stderr
+    assert mine.read_text() == "mine"
+    assert "no kind of report" in porttui(folder, "history", 1, "--save=a.xls", code=2).stderr
+    porttui(folder, "history", 1, "--save", mine, "--force")
+    assert "match onnxruntime" in mine.read_text()
+
+
+async def test_the_screen_plots_the_history(project):
+    async with screen(project[0], size=(150, 70)) as user:
+        await user.until("Blocks a torch-free build")
+        await user.idle()
+        await user.press("end", "4")
+        await user.until("100% → 67%")
+        assert "own timers, no nsys" in user.text
+
+
+def test_an_nsys_that_drops_ranges_is_reported(project, tmp_path):
+    lossy = tmp_path / "nsys"
+    lossy.write_text(
+        f"#!{sys.executable}\nimport sqlite3, subprocess, sys\n"
+        f"subprocess.run([{str(nsight.find('nsys'))!r}, *sys.argv[1:]], check=True)\n"
+        "if sys.argv[1] == 'export':\n"
+        "    with sqlite3.connect(sys.argv[3].partition('=')[2]) as trace:\n"
+        "        trace.execute('DELETE FROM NVTX_EVENTS WHERE rowid % 50 = 0')\n"
+    )
+    lossy.chmod(0o755)
+    env = {**os.environ, "PORTTUI_NSYS": str(lossy)}
+    error = porttui(project[0], "profile", *QUICK, "--json", env=env, code=1).json["error"]
+    assert "dropped ranges" in error["message"] and "--timer" in error["hint"]
+
+
+@pytest.mark.parametrize("sign", [signal.SIGTERM, signal.SIGKILL])
+def test_a_cancelled_profile_leaves_nothing(project, sign):
+    folder = project[0]
+    command = [sys.executable, "-m", "porttui", "-C", folder, "profile", "--quick", "--rounds=1000"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as cli:
+        mark = None
+        while mark is None:
+            assert cli.poll() is None
+            time.sleep(0.2)
+            sides = (p for p in of_jobs() if "porttui.profiling.side" in p.info["cmdline"])
+            mark = next(
+                (p.info["environ"]["PORTTUI_JOB"] for p in sides if str(folder) in p.info["cmdline"][-1]),
+                None,
+            )
+        cli.send_signal(sign)
+    assert cli.returncode == (130 if sign == signal.SIGTERM else -sign)
+    deadline = time.monotonic() + 60
+    while left := [p.info["cmdline"] for p in of_jobs() if p.info["environ"]["PORTTUI_JOB"] == mark]:
+        assert time.monotonic() < deadline, left
+        time.sleep(0.2)
+    assert len(list((folder / ".porttui/history").iterdir())) == 2
+
+
+def of_jobs():
+    processes = psutil.process_iter(["cmdline", "environ"])
+    return [p for p in processes if p.info["cmdline"] and "PORTTUI_JOB" in (p.info["environ"] or {})]
