@@ -32,7 +32,7 @@ def ops():
     for op in first.keys() - rows.keys() - set(RANDOM_OPS):
         if body_opset(op, lowerings.NEWEST_OPSET) and not op.startswith("Sequence"):
             rows[op] = (first[op], "MAX", "ONNX's function body")
-    lines = [
+    return [
         f"{len(rows)} of ONNX's {len(first)} ops, up to opset {lowerings.NEWEST_OPSET}.",
         "",
         "| Op | From opset | Runs on | Defined in |",
@@ -44,7 +44,6 @@ def ops():
         "",
         f"No lowering: {', '.join(sorted(first.keys() - rows.keys()))}.",
     ]
-    return lines
 
 
 def row(*cells):
