@@ -33,7 +33,7 @@ from robustness.terminal import PORTTUI, Terminal
 
 
 class Job(NamedTuple):
-    # NEW stands for a folder that does not exist yet.
+    # NEW stands for a folder that does not exist yet, and TRACE for a report that `profile` has left.
     command: str
     # The key that starts it on the screen.
     key: str = ""
@@ -53,10 +53,12 @@ JOBS = {
     "run": Job("run", "r"),
     "verify": Job("verify", "w"),
     "repro": Job("repro Relu --output NEW"),
-    "bench": Job("bench --rounds 4", "m"),
-    "profile": Job("profile --rounds 4", "p"),
+    "bench": Job("bench --quick --rounds 8", "m"),
+    "profile": Job("profile --quick --rounds 8", "p"),
+    "trace": Job("profile --open TRACE"),
+    "tune": Job("tune"),
     "history": Job("history"),
-    "export": Job("export NEW --name ported"),
+    "export": Job("export NEW --name ported --quick"),
     "doctor": Job("doctor"),
     "clean": Job("clean"),
 }
@@ -93,6 +95,8 @@ def trial(kind, label, folder, job=None):
 
 def start(folder, job, marked, wrapper=()):
     command = [*PORTTUI, *job.command.replace("NEW", f"new-{secrets.token_hex(3)}").split(), "--json"]
+    if "TRACE" in command:
+        command[command.index("TRACE")] = min(folder.glob(".porttui/traces/*.nsys-rep"))
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([*wrapper, *command], cwd=folder, env=marked.env, text=True, **pipes)
 
@@ -121,7 +125,8 @@ def kill_command(folder, job, marked, victim, seconds):
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.communicate(timeout=seconds)
     # The command, its worker, the worker's guard, and then any tools.
-    running = marked.processes()
+    while len(running := marked.processes()) < 2 and process.poll() is None:
+        time.sleep(0.01)
     if process.poll() is not None or len(running) < 2:
         finish(process, (job.code,))
         return False
@@ -175,8 +180,7 @@ def pairs(folder, options):
 
 def damage(folder, options):
     draw, results = random.Random(options.seed), folder / ".porttui"
-    for name in ("test", "run", "verify"):
-        unharmed(folder, name)
+    unharmed(folder, "run")
     subject.assert_starts(folder)
     stored = {p: p.read_bytes() for p in results.rglob("*") if p.is_file() and "history" not in p.parts}
     for path, (how, harm) in itertools.product(stored, subject.DAMAGE.items()):

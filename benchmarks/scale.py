@@ -155,11 +155,10 @@ def keys(folder):
         finally:
             settings.write_text(before)
     for state, entries in found.items():
-        median, (worst, key) = statistics.median(ms for ms, _ in entries), max(entries)
-        late = sum(ms > MOST_KEY_MS for ms, _ in entries)
-        print(
-            f"keys {state:14}{len(entries):4}: median {median:3.0f} ms, worst {worst:3.0f} ms ({key!r}), {late} late"
-        )
+        times = sorted(ms for ms, _ in entries)
+        late = [f"{key!r} {ms:.0f}" for ms, key in entries if ms > MOST_KEY_MS]
+        figures = f"median {statistics.median(times):.0f} ms, 95% {times[len(times) * 95 // 100]:.0f} ms"
+        print(f"{len(times):4} keys {state}: {figures}, worst {times[-1]:.0f} ms; late: {', '.join(late)}")
     return all(max(entries)[0] <= MOST_KEY_MS for entries in found.values())
 
 

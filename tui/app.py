@@ -106,7 +106,7 @@ class PortApp(App[None]):
 
     def _restyle(self) -> None:
         self.view.is_dark = self.current_theme.dark
-        self.console.push_theme(named_styles(self.get_css_variables()))
+        self.console.push_theme(named_styles(self.get_css_variables(), self.no_color))
 
     def open_project(self) -> None:
         from porttui.tui.starting import ask_consent, offer_project
@@ -260,8 +260,7 @@ class PortApp(App[None]):
         self.call_after_refresh(self.redraw)
 
     def show_rows(self) -> None:
-        is_reading = self.jobs.current or (not self._said and (self.view.folder / FILE_NAME).exists())
-        waiting = "reading the model…" if is_reading and not self.view.problem else "the model is not read"
+        waiting = "reading the model…" if self.jobs.current else "the model is not read"
         self.op_tree.placeholder = f"nothing matches {self._query!r}" if self._query else waiting
         self.op_tree.show(self._rows.by_module if self.by_module else self._rows.by_type)
 

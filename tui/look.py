@@ -51,10 +51,12 @@ CHECKS = {
 }
 
 
-def named_styles(variables: Mapping[str, str]) -> RichTheme:
+def named_styles(variables: Mapping[str, str], no_colour: bool) -> RichTheme:
     """The style names that the screen's text uses, in the colours of the current theme."""
     colours = {"good": "success", "bad": "error", "warn": "warning", "max": "primary", "mojo": "accent"}
     styles = {name: Color.parse(variables[colour]).rich_color.name for name, colour in colours.items()}
+    if no_colour:  # Turned to grey, red would be the faintest text of all.
+        styles = dict.fromkeys(styles, "not dim") | {"bad": "bold"}
     return RichTheme({**styles, "faint": "dim", "key": f"bold {styles['mojo']}", "title": "bold"})
 
 

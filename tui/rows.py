@@ -177,7 +177,7 @@ class Rows:
             return [self._module(prefix, *module) for module in modules]
         return [self._span(part, prefix, "page") for part in _pages(modules)]
 
-    def _folded(self, modules: list[Module], prefix: str) -> list[Row]:
+    def _folded(self, modules: Sequence[Module], prefix: str) -> list[Row]:
         """Numbered neighbours with the same ops become one row."""
 
         def structure(module: Module) -> object:

@@ -61,6 +61,7 @@ def _start(app: "PortApp", arguments: dict[str, Any]) -> None:
             offer_project(app, arguments.get("model", ""), error)
 
     app.jobs.submit(Request("init", arguments, started, failed))
+    app.show_rows()
 
 
 def _ask_shapes(app: "PortApp", arguments: dict[str, Any], needs: list[dict[str, str]]) -> None:

@@ -128,8 +128,10 @@ class OpTree(Pane):
     def render_line(self, y: int) -> Strip:
         width, index = self.scrollable_content_region.width, y - 1 + self.scroll_offset.y
         row, depth = self._lines[index] if y and index < len(self._lines) else (None, 0)
-        key = (row, depth, self._is_open(row), index == self._cursor, width) if row else None
-        if key is None or key not in self._strips:
+        key = (row, depth, self._is_open(row), index == self._cursor, width) if row else (y == 0, width)
+        if not self._lines:
+            return self._painted(y, index, width)
+        if key not in self._strips:
             self._strips[key] = self._painted(y, index, width)
         return self._strips[key]
 
