@@ -77,7 +77,7 @@ class PortedModule(torch.nn.Module):
         tensors = self._signature.tensors(args, kwargs)
         with self._lock:
             hybrid = self._hybrid_for(tensors)
-            results = _NoGradient.apply(hybrid, *tensors)
+            results = _NoGradient.apply(hybrid, *tensors)  # type: ignore[no-untyped-call]
         return self._signature.structured(results)
 
     def _hybrid_for(self, tensors: list[torch.Tensor]) -> Hybrid:

@@ -140,7 +140,9 @@ def _lift_settings(function: Function) -> None:
         if (key := (column[0].hint, *texts)) not in names:
             stem = identifier(column[0].hint).rstrip("0123456789_") or "value"
             choices = (f"{stem}_{n}" if n > 1 else stem for n in itertools.count(1))
-            name = names[key] = next(c for c in choices if c not in function.parameters and c not in RESERVED)
+            name = names[key] = next(
+                c for c in choices if c not in function.parameters and c not in {*RESERVED, "x"}
+            )
             default = function.parameters[name] = Counter(texts).most_common(1)[0][0]
             for caller, text in zip(function.callers, texts, strict=True):
                 caller.keywords[name] = (Setting(text, name, default),)

@@ -225,15 +225,15 @@ class _Scope:
                 ):
                     freed.clear()
         targets = []
-        for value in statement.outputs:
-            if value is None or value not in self._last_use:
+        for output in statement.outputs:
+            if output is None or output not in self._last_use:
                 targets.append("_")
-            elif isinstance(value, PlainValue) or len(statement.outputs) > 1:
-                targets.append(self._bind(value, statement.hint))
+            elif isinstance(output, PlainValue) or len(statement.outputs) > 1:
+                targets.append(self._bind(output, statement.hint))
             elif freed:
-                targets.append(self._bind(value, "x" if "x" in freed else freed[0]))
+                targets.append(self._bind(output, "x" if "x" in freed else freed[0]))
             else:
-                targets.append(self._bind(value, statement.hint if "x" in self._names else "x"))
+                targets.append(self._bind(output, statement.hint if "x" in self._names else "x"))
         return targets
 
 

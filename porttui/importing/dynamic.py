@@ -1,6 +1,7 @@
 """The model with the dimensions of `[model.dynamic]` left symbolic."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -99,22 +100,18 @@ def at_declared_sizes(project: Project, static: Model, inputs: Arrays) -> Model 
 
 
 def _import(project: Project, static: Model, specs: Specs) -> tuple[Model, list[Path]]:
-    from porttui.importing.dynamic_torch import Pinned, require_runs, symbolic_graph
-    from porttui.reference import walk
+    from porttui.importing.dynamic_torch import Pinned, run_graph, symbolic_graph
     from porttui.reference.custom_ops import files_read, register
 
     register(project)
-    doubled = {symbol: 2 * size for symbol, size in example_sizes(project, static).items()}
-    larger, files = resized(project, static.inputs, doubled), WeightFiles(project.model)
+    example, inputs_at = example_sizes(project, static), partial(resized, project, static.inputs)
+    files = WeightFiles(project.model)
     try:
         if static.kind == "onnx":
-            graph, expected = specialise(read_onnx(project.model, files), specs, project.model), None
+            model = replace(static, onnx=specialise(read_onnx(project.model, files), specs, project.model))
+            run_graph(model, inputs_at({symbol: 2 * size for symbol, size in example.items()}))
         else:
-            graph, expected = symbolic_graph(project, static, specs, larger)
-        model = replace(static, onnx=graph)
-        require_runs(model, larger, expected)
-        if expected is not None:  # A Python `if` may go the other way at the example's own size.
-            require_runs(model, static.inputs, walk.outputs(static, static.inputs), "at the example's size")
+            model = replace(static, onnx=symbolic_graph(project, static, specs, example, inputs_at))
     except Pinned as pinned:
         raise _pinned(project, pinned.node, pinned.cause) from None
     return model, files.paths + files_read(project)

@@ -2,6 +2,9 @@
 
 import traceback
 import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 import torch
@@ -19,6 +22,10 @@ from porttui.reference import walk
 from porttui.reference.programs import declared_inputs, load_program
 from porttui.reference.tensors import to_numpy, to_torch
 
+Sizes = dict[str, int]
+# A bound beyond this is not tried, for the memory that it would take.
+_LARGEST_EDGE = 4097
+
 
 class Pinned(Exception):
     def __init__(self, node: ir.Node | None, cause: str) -> None:
@@ -26,9 +33,15 @@ class Pinned(Exception):
 
 
 def symbolic_graph(
-    project: Project, static: Model, specs: Specs, larger: Arrays
-) -> tuple[ir.Model, Arrays | None]:
-    """The graph, and the original's outputs for `larger` unless they are random."""
+    project: Project,
+    static: Model,
+    specs: Specs,
+    example: Sizes,
+    inputs_at: Callable[[Sizes], Arrays],
+) -> ir.Model:
+    """Traced at twice the example's sizes, and compared with the original there and at other sizes."""
+    doubled = {symbol: 2 * size for symbol, size in example.items()}
+    larger = inputs_at(doubled)
     program = load_program(project, static.kind)
     tensors = [to_torch(array).clone() for array in larger.values()]
     axes = [
@@ -63,8 +76,43 @@ def symbolic_graph(
     kept = {node.name: wrong[str(node.target)] for node in exported.graph.nodes if str(node.target) in wrong}
     source = translate(exported, kept)
     name_weights(source, program.net)
-    expected = None if is_random else dict(zip(static.output_names, map(to_numpy, results), strict=True))
-    return specialise(source, specs, project.model, from_torch=True), expected
+    model = replace(static, onnx=specialise(source, specs, project.model, from_torch=True))
+    _require_equal(run_graph(model, larger), () if is_random else results, "at twice the size")
+    for sizes in () if is_random else _telling_sizes(exported, specs, example, doubled):
+        inputs = inputs_at(sizes)
+        try:
+            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                results = program(*(to_torch(array).clone() for array in inputs.values()))
+            actual = run_graph(model, inputs)
+        except Exception:  # Either side may refuse a size. What matters is a wrong answer in silence.
+            continue
+        _require_equal(actual, results, "at " + ", ".join(f"{name} = {n}" for name, n in sizes.items()))
+    return model.onnx
+
+
+def _telling_sizes(
+    exported: torch.export.ExportedProgram, specs: Specs, example: Sizes, doubled: Sizes
+) -> list[Sizes]:
+    """Where a Python `if` on a size may go the other way: small, uneven, and past the trace's own bounds."""
+    found = [example, {symbol: size + 1 + i for i, (symbol, size) in enumerate(example.items())}]
+    found += [example | {symbol: 1} for symbol in example]
+    fakes: list[Any] = [value for value in declared_inputs(exported) if isinstance(value, torch.Tensor)]
+    for fake, spec in zip(fakes, specs.values(), strict=True):
+        for size, symbol in zip(fake.shape, spec.shape or (), strict=True):
+            bounds = (
+                exported.range_constraints.get(size.node.expr) if isinstance(size, torch.SymInt) else None
+            )
+            if bounds is not None and isinstance(symbol, str):
+                edges = [n for n in (bounds.lower - 1, bounds.upper + 1) if 1 < n <= _LARGEST_EDGE]
+                found += [start | {symbol: int(edge)} for edge in edges for start in (example, doubled)]
+    return list({repr(sizes): sizes for sizes in found}.values())
+
+
+def _require_equal(actual: Arrays, expected: Sequence[torch.Tensor], where: str) -> None:
+    for (name, found), wanted in zip(actual.items(), expected, strict=False):
+        result = compare(found, to_numpy(wanted))
+        if not result.match and result.error != 0:
+            raise Pinned(None, f"{where}, {name} differs from PyTorch: {result.note}.")
 
 
 def _node_at(place: str, static: Model, larger: Arrays) -> ir.Node | None:
@@ -73,22 +121,16 @@ def _node_at(place: str, static: Model, larger: Arrays) -> ir.Node | None:
     if len({origin(node).module for node in nodes}) == 1:
         return nodes[-1]
     try:
-        require_runs(static, larger, None)
+        run_graph(static, larger)
     except Pinned as pinned:
         return pinned.node if pinned.node in nodes else None
     return None
 
 
-def require_runs(
-    model: Model, larger: Arrays, expected: Arrays | None, where: str = "at twice the size"
-) -> None:
-    """Raise `Pinned` unless the graph runs at the larger sizes, and gives what is expected."""
+def run_graph(model: Model, larger: Arrays) -> Arrays:
+    """Raises `Pinned` unless the graph runs at the larger sizes."""
     try:
-        actual = walk.outputs(model, larger)
+        return walk.outputs(model, larger)
     except PorttuiError as error:
         node = next((node for node in model.graph if node.name == error.details.get("node")), None)
-        raise Pinned(node, f"{where}, {error.message.partition(': ')[2]}") from None
-    for name, wanted in (expected or {}).items():
-        result = compare(actual[name], wanted)
-        if not result.match and result.error != 0:
-            raise Pinned(None, f"{where}, {name} differs from PyTorch: {result.note}.")
+        raise Pinned(node, f"at twice the size, {error.message.partition(': ')[2]}") from None

@@ -11,6 +11,7 @@ from porttui.exporting.packaging import export
 from porttui.exporting.serving import serving_for
 from porttui.graph.nodes import op_name
 from porttui.planning.port import Port
+from porttui.planning.report import publish
 from porttui.running.checked import open_tested_port
 from porttui.running.dynamic import dynamic_port
 from porttui.standalone.commands import GPU_ARCHITECTURE
@@ -36,6 +37,7 @@ def run(
         raise PorttuiError("--tokenizer is for --serve.", "Pass both, or neither.")
     check_destination(path)
     port = open_tested_port(folder)
+    publish(port)
     result: dict[str, Any] = {
         "ok": False,
         "path": None,

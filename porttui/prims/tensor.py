@@ -39,7 +39,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
     except TypeError:
         import ml_dtypes  # Only here, so that an export with no such dtype does not need it.
 
-        return np.dtype(getattr(ml_dtypes, name))
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return dtype
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
