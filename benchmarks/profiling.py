@@ -2,7 +2,7 @@
 
     python benchmarks/profiling.py coverage PROJECT...   the attributed share, and the total against bench
     python benchmarks/profiling.py delay FOLDER          whether a known delay is found, in demos made there
-    python benchmarks/profiling.py itself PROJECT        how often a side differs from itself, in 20 runs
+    python benchmarks/profiling.py itself PROJECT        how often the quick build differs from itself
 
 PORTTUI_NSYS picks the nsys. Run it on an idle machine.
 """
@@ -79,7 +79,7 @@ def itself(folders, runs=20):
     for folder in folders:
         port, same = open_tested_port(folder.resolve()), 0
         for _ in range(runs):
-            result, _ = measure(port, ["port", "port#2"], rounds=16)
+            result, _ = measure(port, ["port", "port#2"], rounds=16, quick=True)
             found = result["speed_up"]["port#2"]
             same += found["verdict"] == "no clear difference"
             print(f"{in_words(found)}, other load {result['busy']:.0%}", flush=True)

@@ -1,7 +1,6 @@
 """What `bench`, `profile` and `history` share: options, and how a result is printed."""
 
 from collections.abc import Callable
-from typing import Any
 
 import click
 
@@ -15,7 +14,7 @@ Command = Callable[..., None]
 _MOST_ROWS = 25
 
 
-def rounds_option(default: int) -> Any:
+def rounds_option(default: int) -> Callable[[Command], Command]:
     text = "How many turns each side gets. More give a narrower interval."
     return click.option("--rounds", type=click.IntRange(min=FEWEST_ROUNDS), default=default, help=text)
 

@@ -56,14 +56,14 @@ def load(request: Json, marks: Marks | None) -> Side:
     if threads and (torch := sys.modules.get("torch")):
         torch.set_num_threads(threads)
     wait = synchroniser(hybrid)
-    tracer = marks and _Tracer(hybrid, marks)
+    tracer = _Tracer(hybrid, marks) if marks else None
 
     def run(runner: Any = None) -> None:
         hybrid.run(inputs, runner)
         wait()
 
     facts = {"threads": threads, "segments": [[n.name for n in s.nodes] for s in hybrid.segments]}
-    return Side(f"port, {hybrid.build} build", run, tracer and (lambda: run(tracer)), facts)
+    return Side(f"port, {hybrid.build} build", run, (lambda: run(tracer)) if tracer else None, facts)
 
 
 def _release_weights(model: Model) -> None:

@@ -86,7 +86,7 @@ def _machine_seconds() -> float:
     cores = psutil.cpu_times(percpu=True)
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
     fields = ("user", "nice", "system", "steal")
-    return sum(getattr(cores[i], name, 0.0) for i in allowed if i < len(cores) for name in fields)
+    return float(sum(getattr(cores[i], name, 0.0) for i in allowed if i < len(cores) for name in fields))
 
 
 def run_rounds(request: Json) -> Json:

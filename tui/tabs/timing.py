@@ -17,6 +17,8 @@ from porttui.tui.view import View
 
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 14
+# Each is looked up on every repaint.
+_MOST_NODES = 2000
 # A narrower pane has no room for bars.
 _WIDE = 64
 
@@ -99,6 +101,9 @@ def _groups(path: Path, finished: float) -> dict[str, Json]:
 def _selection(view: View, profile: Json) -> Iterator[RenderableType]:
     if view.row is None or not view.row.nodes:
         return
+    if len(view.row.nodes) > _MOST_NODES:
+        yield text(f"\nSelect at most {_MOST_NODES:,} nodes to see their own times.", "faint")
+        return
     groups = _groups(run_file(view.folder, profile["run"]), profile["finished"])
     found = (groups.get(view.snapshot.nodes[index]["name"]) for index in view.row.nodes)
     if rows := list({id(row): row for row in found if row}.values()):
@@ -144,7 +149,9 @@ def _trend(runs: Sequence[Json], width: int) -> Iterator[RenderableType]:
 
     first, last = runs[0], runs[-1]
     yield heading("History") + text(f"  runs {first['run']} to {last['run']}", "faint")
-    rows = [["on MAX", plot("coverage", 1, "mojo"), f"{first['coverage']:.0%} → {last['coverage']:.0%}"]]
+    rows: list[list[str | Text]] = [
+        ["on MAX", plot("coverage", 1, "mojo"), f"{first['coverage']:.0%} → {last['coverage']:.0%}"]
+    ]
     for label, field, style in (("port", "port_ms", "max"), ("PyTorch", "torch_ms", "warn")):
         rows.append(
             [
