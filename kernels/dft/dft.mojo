@@ -4,18 +4,38 @@ import extensibility
 from extensibility import InputTensor, OutputTensor
 from max.algorithm import elementwise, parallelize
 from max.gpu.host import DeviceContext
+from std.bit import log2_floor
 from std.math import ceildiv, iota
 from std.runtime import parallelism_level
 from std.sys import simd_width_of
 from std.utils.coord import Coord
 
-from .stockham import Complex, Data, Signals, transform, untracked
+from .stockham import Complex, Data, Roots, Signals, transform, unfold, untracked
 
 
 @always_inline
 def starts_of(signal: SIMD[DType.int64, _], samples: Int, inner: Int, parts: Int) -> type_of(signal):
     """Where signals begin in an [outer, samples, inner, parts] tensor."""
     return (signal // Int64(inner) * Int64(samples * inner) + signal % Int64(inner)) * Int64(parts)
+
+
+@always_inline
+def spread_real_rows[
+    dtype: DType, width: Int
+](signals: Signals[dtype, width], source: Data[dtype], starts: SIMD[DType.int64, width], count: Int):
+    """Adjacent real samples, a square at a time: shuffling whole vectors is far quicker than gathering."""
+    for i in range(0, count, width):
+        var square = Array[SIMD[dtype, width], width](fill=0)
+        comptime for lane in range(width):
+            square[lane] = source.unsafe_load[width=width](Int(starts[lane]) + i)
+        comptime for _ in range(log2_floor(Int(width))):
+            var before = square.copy()
+            comptime for row in range(width // 2):
+                var mixed = before[row].interleave(before[row + width // 2])
+                square[2 * row] = mixed.slice[width]()
+                square[2 * row + 1] = mixed.slice[width, offset=width]()
+        comptime for row in range(width):
+            signals.put(i + row, {square[row], 0})
 
 
 @always_inline
@@ -40,21 +60,38 @@ def transform_signals[
     var parts = x.dim_size(3)
     var starts = starts_of(lanes, x.dim_size(1), inner, parts)
     var given = min(x.dim_size(1), n // 2 + 1 if is_real_output else n)
-    for i in range(given):
+    var squared = given - given % width if parts == 1 and inner == 1 else 0
+    spread_real_rows(signals, untracked(x.unsafe_ptr()), starts, squared)
+    for i in range(squared, given):
         var source = x.unsafe_ptr().unsafe_offset(i * inner * parts)
         if parts == 1:
             signals.put(i, {source.unsafe_gather(starts), 0})
-        elif are_neighbours:
-            var re, im = source.unsafe_load[width=2 * width](Int(starts[0])).deinterleave()
-            signals.put(i, {rebind[SIMD[y.dtype, width]](re), rebind[SIMD[y.dtype, width]](im)})
+            continue
+        var pairs = SIMD[y.dtype, 2 * width](0)
+        if are_neighbours:
+            pairs = source.unsafe_load[width=2 * width](Int(starts[0]))
         else:
-            signals.put(i, {source.unsafe_gather(starts), source.unsafe_gather(starts + 1)})
+            comptime for lane in range(width):
+                pairs = pairs.insert[offset=2 * lane](source.unsafe_load[width=2](Int(starts[lane])))
+        var re, im = pairs.deinterleave()
+        signals.put(i, {rebind[SIMD[y.dtype, width]](re), rebind[SIMD[y.dtype, width]](im)})
     for i in range(given, n):
         # The spectrum of a real signal mirrors its first half.
         var value = signals.get(n - i) if is_real_output and n - i < given else Complex[y.dtype, width](0, 0)
         signals.put(i, {value.re, -value.im})
 
-    var result = transform(signals, Signals[y.dtype, width](scratch.unsafe_offset(2 * n * width)), roots, n)
+    # A real signal of even length is a complex one of half the length.
+    var is_folded = parts == 1 and n % 2 == 0 and not is_real_output
+    var length = n // 2 if is_folded else n
+    if is_folded:
+        for i in range(length):
+            signals.put(i, {signals.get(2 * i).re, signals.get(2 * i + 1).re})
+    var spare = Signals[y.dtype, width](scratch.unsafe_offset(2 * n * width))
+    var result = transform(signals, spare, Roots(roots, 4 if is_folded else 2), length)
+    if is_folded:
+        var half = result
+        result = spare if half.data == signals.data else signals
+        unfold(half, result, Roots(roots, 2), n, y.dim_size(1))
 
     var scale = roots.unsafe_load(2 * n)
     parts = y.dim_size(3)

@@ -9,6 +9,22 @@ def untracked[dtype: DType](pointer: Pointer[Scalar[dtype], ...]) -> Data[dtype]
 
 
 @fieldwise_init
+struct Roots[dtype: DType](TrivialRegisterPassable):
+    """Roots of unity, `step` elements apart: every second one serves half the length."""
+
+    var data: Data[Self.dtype]
+    var step: Int
+
+    @always_inline
+    def cos(self, power: Int) -> Scalar[Self.dtype]:
+        return self.data.unsafe_load(self.step * power)
+
+    @always_inline
+    def sin(self, power: Int) -> Scalar[Self.dtype]:
+        return self.data.unsafe_load(self.step * power + 1)
+
+
+@fieldwise_init
 struct Complex[dtype: DType, width: Int](TrivialRegisterPassable):
     var re: SIMD[Self.dtype, Self.width]
     var im: SIMD[Self.dtype, Self.width]
@@ -22,10 +38,10 @@ struct Complex[dtype: DType, width: Int](TrivialRegisterPassable):
         return Self(self.re - other.re, self.im - other.im)
 
     @always_inline
-    def turned(self, roots: Data[Self.dtype], power: Int) -> Self:
+    def turned(self, roots: Roots[Self.dtype], power: Int) -> Self:
         """Multiplied by one of the roots of unity."""
-        var cos = roots.unsafe_load(2 * power)
-        var sin = roots.unsafe_load(2 * power + 1)
+        var cos = roots.cos(power)
+        var sin = roots.sin(power)
         return Self(self.re * cos - self.im * sin, self.re * sin + self.im * cos)
 
 
@@ -66,9 +82,9 @@ def last_pass_of_two(source: Signals, target: type_of(source), half: Int):
 
 
 @always_inline
-def pass_of_four(source: Signals, target: type_of(source), roots: Data[source.dtype], n: Int, stride: Int):
+def pass_of_four(source: Signals, target: type_of(source), roots: Roots[source.dtype], n: Int, stride: Int):
     var part = n // 4
-    var sign = roots.unsafe_load(2 * part + 1)  # A quarter turn is -i forward, and i backward.
+    var sign = roots.sin(part)  # A quarter turn is -i forward, and i backward.
     for base in range(0, part, stride):
         for q in range(base, base + stride):
             var a = source.get(q)
@@ -85,7 +101,7 @@ def pass_of_four(source: Signals, target: type_of(source), roots: Data[source.dt
 
 @always_inline
 def odd_pass(
-    source: Signals, target: type_of(source), roots: Data[source.dtype], n: Int, stride: Int, radix: Int
+    source: Signals, target: type_of(source), roots: Roots[source.dtype], n: Int, stride: Int, radix: Int
 ):
     """Terms j and radix - j share a cosine and have opposite sines, and so do results k and radix - k."""
     var part = n // radix
@@ -104,8 +120,8 @@ def odd_pass(
                     power += k * part - (n if power + k * part >= n else 0)
                     var a = source.get(q + j * part)
                     var b = source.get(q + n - j * part)
-                    var cos = roots.unsafe_load(2 * power)
-                    var sin = roots.unsafe_load(2 * power + 1)
+                    var cos = roots.cos(power)
+                    var sin = roots.sin(power)
                     even = even + {(a.re + b.re) * cos, (a.im + b.im) * cos}
                     odd = odd + {(b.im - a.im) * sin, (a.re - b.re) * sin}
                 target.put(first + k * stride, (even + odd).turned(roots, k * base))
@@ -114,7 +130,7 @@ def odd_pass(
 
 @always_inline
 def transform(
-    signals: Signals, spare: type_of(signals), roots: Data[signals.dtype], n: Int
+    signals: Signals, spare: type_of(signals), roots: Roots[signals.dtype], n: Int
 ) -> type_of(signals):
     """Passes go back and forth between the two buffers; this returns the one that holds the result."""
     var source = signals
@@ -131,3 +147,16 @@ def transform(
         swap(source, target)
         stride *= radix
     return source
+
+
+@always_inline
+def unfold(half: Signals, whole: type_of(half), roots: Roots[half.dtype], n: Int, count: Int):
+    """`count` bins of real signals, from the transform of their even samples plus i times their odd ones."""
+    for k in range(min(count, n // 2 + 1)):
+        var a = half.get(k if 2 * k < n else 0)
+        var b = half.get(n // 2 - k if k else 0)
+        var even = type_of(a)((a.re + b.re) * 0.5, (a.im - b.im) * 0.5)
+        var odd = type_of(a)((a.im + b.im) * 0.5, (b.re - a.re) * 0.5)
+        whole.put(k, even + odd.turned(roots, k) if 2 * k < n else even - odd)
+    for k in range(n // 2 + 1, count):
+        whole.put(k, {whole.get(n - k).re, -whole.get(n - k).im})

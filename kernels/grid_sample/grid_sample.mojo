@@ -108,6 +108,43 @@ def sample[
         y.unsafe_ptr().unsafe_store(channel * pixels + pixel, total)
 
 
+@always_inline
+def sample_cubic_inside(
+    y: OutputTensor,
+    x: InputTensor[dtype=y.dtype, ...],
+    grid: InputTensor[dtype=y.dtype, ...],
+    edges: Edges,
+    n: Int,
+    pixel: Int,
+) -> Bool:
+    """Away from an image's edges, a row's four taps are one load and not four gathers. False if near one."""
+    var pixels = y.dim_size(2)
+    var height = x.dim_size(2)
+    var width = x.dim_size(3)
+    var places = grid.unsafe_ptr().unsafe_offset((n * pixels + pixel) * 2)
+    var u = edges.to_pixels(places.unsafe_strided_load[width=LANES](2), width)
+    var v = edges.to_pixels(places.unsafe_offset(1).unsafe_strided_load[width=LANES](2), height)
+    var inside = u.ge(1) & u.lt(Scalar[y.dtype](width - 2)) & v.ge(1) & v.lt(Scalar[y.dtype](height - 2))
+    if not inside.reduce_and():
+        return False
+    var corners = (floor(v).cast[DType.int32]() - 1) * Int32(width) + floor(u).cast[DType.int32]() - 1
+    var across = Array[SIMD[y.dtype, LANES], 4](fill=0)
+    var down = Array[SIMD[y.dtype, LANES], 4](fill=0)
+    comptime for tap in range(4):
+        across[tap] = tap_weight[4, tap](u - floor(u))
+        down[tap] = tap_weight[4, tap](v - floor(v))
+    var channels = x.dim_size(1)
+    comptime for lane in range(LANES):
+        var shares = SIMD[y.dtype, 4](across[0][lane], across[1][lane], across[2][lane], across[3][lane])
+        for channel in range(n * channels, (n + 1) * channels):
+            var source = x.unsafe_ptr().unsafe_offset(channel * height * width + Int(corners[lane]))
+            var total = SIMD[y.dtype, 4](0)
+            comptime for tap in range(4):
+                total += source.unsafe_load[width=4](tap * width) * down[tap][lane]
+            y.unsafe_ptr().unsafe_store(channel * pixels + pixel + lane, (total * shares).reduce_add())
+    return True
+
+
 @extensibility.register("porttui_grid_sample")
 struct GridSample:
     """`y` is [N, C, pixels], `x` [N, C, *size] and `grid` [N, pixels, axes], last axis first.
@@ -136,6 +173,9 @@ struct GridSample:
                 var stop = min(start + PIXELS_PER_TASK, pixels)
                 var whole = stop - (stop - start) % LANES
                 for pixel in range(start, whole, LANES):
+                    comptime if taps == 4 and x.rank == 4:
+                        if sample_cubic_inside(y, x, grid, edges, task // blocks, pixel):
+                            continue
                     sample[taps, LANES](y, x, grid, edges, task // blocks, pixel)
                 for pixel in range(whole, stop):
                     sample[taps, 1](y, x, grid, edges, task // blocks, pixel)

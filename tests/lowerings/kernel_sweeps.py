@@ -22,6 +22,14 @@ def grid_sample(rng):
     )
 
 
+def cubic_grid_sample_mostly_inside(rng):
+    padding, corners = pick(rng, "zeros", "border", "reflection"), flag(rng)
+    x, grid = normal(rng, 2, 3, *some(rng, 12, 30, 2)), normal(rng, 2, 9, 21, 2) * 0.35
+    y = torch.nn.functional.grid_sample(*map(torch.from_numpy, (x, grid)), "bicubic", padding, bool(corners))
+    options = {"mode": "cubic", "padding_mode": padding, "align_corners": corners}
+    return Case("GridSample", x, grid, **options, opset=20, expected=y)
+
+
 def deform_conv(rng):
     group, offset_group = one(rng, 1, 2), one(rng, 1, 3)
     kernel, strides, dilations, pads = (
