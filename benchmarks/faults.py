@@ -83,6 +83,8 @@ def trial(kind, label, folder, job=None):
         print(f"FAILED {label}: {error!r:.1500}", flush=True)
     else:
         survived[kind] += 1
+        if kind != "damaged project files":
+            print(f"ok {label}", flush=True)
     finally:
         for process in marked.processes():
             with contextlib.suppress(psutil.Error):
@@ -144,8 +146,9 @@ def kill_screen(folder, job, marked, victim, seconds):
         terminal.wait(0.5)
         terminal.press(job.key)
         terminal.expect("cancels")
-        terminal.wait(seconds)
-        was_running = len(marked.processes()) > 1
+        deadline = time.monotonic() + seconds
+        while (was_running := len(marked.processes()) > 1) and time.monotonic() < deadline:
+            terminal.wait(0.2)
         terminal.close() if victim == "terminal" else terminal.process.kill()
         marked.assert_all_gone()
     return was_running
@@ -161,11 +164,11 @@ def kills(folder, options):
             moment = draw.random() ** 0.5  # Jobs write late.
             kill = kill_screen if victim in ("screen", "terminal") else kill_command
             with trial(f"kills: {victim}", f"{name}, {victim} at {moment:.2f}", folder, job) as marked:
+                started = time.monotonic()
                 while not kill(folder, job, marked, victim, moment * whole):
-                    moment *= 0.7
-                    assert moment > 0.01, "the job always ended first"
+                    whole, started = 0.8 * min(whole, time.monotonic() - started), time.monotonic()
+                    assert whole > 0.02, "the job always ended first"
         unharmed(folder, name, "whole runs after kills")
-        print(f"{name}: {share} kills in {whole:.1f} s of work", flush=True)
 
 
 def pairs(folder, options):
@@ -224,7 +227,8 @@ def disk(folder, options):
             trial("full disks", f"{name}, {room} bytes free", folder, JOBS[name]) as marked,
             filled(small, room),
         ):
-            result = finish(start(folder, JOBS[name], marked), (JOBS[name].code, 2))
+            result = finish(start(folder, JOBS[name], marked), (0, 1, 2))
+            assert "error" in result or result["ok"] == (JOBS[name].code == 0), result
             assert "error" not in result or "Free some space" in result["error"]["hint"], result
     for variable in ("PORTTUI_CACHE", "TMPDIR"):
         subject.edit(folder, RIGHT)

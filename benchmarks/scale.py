@@ -23,7 +23,7 @@ from robustness.terminal import PORTTUI, Terminal
 
 MOST_GROWTH, MOST_KEY_MS, MOST_WEIGHTS_MB = 12, 50, 1000
 UP, DOWN, LEFT, PAGE_DOWN, HOME, END = (f"\x1b[{code}" for code in ("A", "B", "D", "6~", "H", "F"))
-# Each key, and what the screen prints in answer: the tree's cursor, or a pane's title. A round ends as it began.
+# Each key, and its answer on the screen: the cursor, or the title of a pane. A round ends as it began.
 ROUND = [
     *((key, "▌") for key in (END, "\r", DOWN, "\r", DOWN, PAGE_DOWN, UP, ">", "<")),
     *[("2", "[2 Kernel]"), ("3", "[3 Check]"), ("1", "[1 Op]"), *[(LEFT, "▌")] * 4, ("v", "[by module]")],
@@ -138,27 +138,31 @@ def latencies(terminal):
 
 def keys(folder):
     """From a key's bytes going into the terminal to the repainted pane's bytes coming out."""
-    with Terminal(PORTTUI, folder) as terminal:
-        terminal.expect("On MAX")
-        settle(terminal)
-        found = {"idle": [entry for _ in range(3) for entry in latencies(terminal)]}
-        settings = folder / "port.toml"
-        before = settings.read_text()
-        # The edit starts a job, after which the screen reads every node again.
-        settings.write_text(before + '[ops."*99.unit4"]\nuse = "torch"\n')
-        try:
+    if not (folder / ".porttui").exists():
+        measured("plan", folder)
+    settings = folder / "port.toml"
+    before = settings.read_text()
+    # So that the job which the screen starts changes the plan, and every node is read again after it.
+    settings.write_text(before + f'[ops."*{time.time_ns() % 90 + 10}.unit4"]\nuse = "torch"\n')
+    try:
+        with Terminal(PORTTUI, folder) as terminal:
             terminal.expect("cancels")
-            found["during a job"] = []
+            terminal.press(END)
+            terminal.expect("blocks.0.unit1")  # The details of a node: they have all been read.
+            terminal.wait(0.5)
+            found = {"during a job": list(latencies(terminal))}
             while psutil.Process(terminal.process.pid).children():
                 found["during a job"] += latencies(terminal)
             found["just after it"] = list(latencies(terminal))
-        finally:
-            settings.write_text(before)
+            settle(terminal)
+            found["idle"] = [entry for _ in range(3) for entry in latencies(terminal)]
+    finally:
+        settings.write_text(before)
     for state, entries in found.items():
         times = sorted(ms for ms, _ in entries)
-        late = [f"{key!r} {ms:.0f}" for ms, key in entries if ms > MOST_KEY_MS]
+        late = [ms for ms in times if ms > MOST_KEY_MS]
         figures = f"median {statistics.median(times):.0f} ms, 95% {times[len(times) * 95 // 100]:.0f} ms"
-        print(f"{len(times):4} keys {state}: {figures}, worst {times[-1]:.0f} ms; late: {', '.join(late)}")
+        print(f"{len(times):4} keys {state}: {figures}, worst {times[-1]:.0f} ms; {len(late)} late")
     return all(max(entries)[0] <= MOST_KEY_MS for entries in found.values())
 
 

@@ -102,6 +102,9 @@ class PortApp(App[None]):
 
     def _theme_changed(self, theme: object) -> None:
         self._restyle()
+        for widget in self._main.query("*"):  # They have kept lines in the old colours.
+            widget.notify_style_update()
+            widget.refresh()
         self.show_rows()
 
     def _restyle(self) -> None:
@@ -267,8 +270,9 @@ class PortApp(App[None]):
     def reveal(
         self, is_on_path: Callable[[Row], bool], is_target: Callable[[Row], bool], by_type: bool = False
     ) -> None:
-        self.by_module = self.by_module and not by_type
-        self.show_rows()
+        if by_type and self.by_module:
+            self.by_module = False
+            self.show_rows()
         if not self.op_tree.reveal(is_on_path, is_target):
             self.say(text("The filter hides it: escape clears the filter.", "warn"))
 

@@ -68,6 +68,9 @@ class OpTree(Pane):
             if is_target(row):
                 self._flipped ^= {parent.key for parent in path if not self._is_open(parent)}
                 self._lay_out(row.key)
+                for index, (shown, _) in enumerate(self._lines):
+                    if shown in path:  # Its arrow may have turned.
+                        self.refresh_line(index + 1)
                 return True
             rows, path = row.children, [*path, row]
         return False
@@ -82,11 +85,16 @@ class OpTree(Pane):
                 yield from self._walk(row.children, depth + 1)
 
     def _lay_out(self, key: str | None) -> None:
-        self._lines = list(self._walk(self._roots, 0))
+        in_view = range(self.scroll_offset.y + 1, self.scroll_offset.y + self.size.height)
+        before, self._lines = self._lines, list(self._walk(self._roots, 0))
         self.hold(len(self._lines) + 1)
         first = next((i for i, (row, _) in enumerate(self._lines) if row.kind != "group"), 0)
         self._go_to(next((i for i, (row, _) in enumerate(self._lines) if row.key == key), first))
-        self.refresh()
+        if not before or not self._lines:
+            self.refresh()
+        for y in in_view:
+            if before[y - 1 : y] != self._lines[y - 1 : y]:
+                self.refresh_line(y)
 
     def _go_to(self, index: int) -> None:
         self.refresh_line(self._cursor + 1)

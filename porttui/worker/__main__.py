@@ -1,8 +1,10 @@
 """The child: run one job, and write its events as JSON lines to the given descriptor."""
 
+import contextlib
 import importlib
 import json
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -12,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from porttui import progress
-from porttui.errors import CANCELLED, CHECK_FAILED, PorttuiError, from_os_error, root_cause
-from porttui.toolchain import configure_environment
+from porttui.errors import CANCELLED, CHECK_FAILED, FREE_SPACE, PorttuiError, from_os_error, root_cause
+from porttui.toolchain import cache_folder, configure_environment
 from porttui.worker.processes import guard_descendants
+
+_NEARLY_FULL_BYTES = 2**20
 
 
 def _as_user_error(error: BaseException) -> PorttuiError:
@@ -32,6 +36,15 @@ def _as_user_error(error: BaseException) -> PorttuiError:
     return PorttuiError(f"Unexpected {root_cause(error)}", hint, CHECK_FAILED)
 
 
+def _naming_full_disk(error: PorttuiError, folder: Path) -> PorttuiError:
+    """Tools report a full disk in many words, or in none."""
+    for place in (folder, cache_folder(), Path(os.environ.get("TMPDIR") or "/tmp")):
+        with contextlib.suppress(OSError):
+            if shutil.disk_usage(place).free < _NEARLY_FULL_BYTES and FREE_SPACE not in error.hint:
+                error.hint = f"The disk of {place} is full. {FREE_SPACE}"
+    return error
+
+
 def main() -> None:
     request: dict[str, Any] = json.loads(sys.argv[1])
     guard_descendants(request["lifeline"])
@@ -47,11 +60,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     configure_environment()
     warnings.simplefilter("ignore")
+    folder = Path(request["folder"])
     try:
         job = importlib.import_module(f"porttui.jobs.{request['job']}")
-        progress.emit("result", result=job.run(Path(request["folder"]), **request["arguments"]))
+        progress.emit("result", result=job.run(folder, **request["arguments"]))
     except BaseException as error:  # A model's own code may even call sys.exit().
-        progress.emit("error", error=_as_user_error(error).as_json())
+        progress.emit("error", error=_naming_full_disk(_as_user_error(error), folder).as_json())
     sys.stdout.flush()
     os._exit(0)  # Tearing down torch and MAX takes seconds and frees nothing that outlives the process.
 

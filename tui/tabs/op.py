@@ -27,7 +27,7 @@ _ON_IMAGES = (
 )
 _LAYOUTS = {3: "N,C,L", 4: "N,C,H,W", 5: "N,C,D,H,W"}
 _ENGINES = {"torch": "in PyTorch", "onnxruntime": "in onnxruntime", None: "on MAX"}
-_MOST_SAMPLED = 5000
+_MOST_SAMPLED = 2000
 
 
 def draw(view: View) -> Iterator[RenderableType]:
