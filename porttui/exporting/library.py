@@ -34,10 +34,17 @@ def _bound(statement: ast.stmt) -> list[str]:
     return [node.id for node in names if isinstance(node.ctx, ast.Store)]
 
 
+def _siblings(statements: list[ast.stmt]) -> dict[str, str]:
+    """The modules of `from . import MODULE`, by the names that they are bound to."""
+    imports = [s for s in statements if isinstance(s, ast.ImportFrom) and s.level == 1 and not s.module]
+    return {alias.asname or alias.name: alias.name for statement in imports for alias in statement.names}
+
+
 def lowering_sources(lowerings: Iterable[Lowering]) -> dict[str, str]:
     """By file name: those functions, word for word, and all that they refer to."""
     texts = {file.stem: file.read_text("utf-8") for file in _FOLDER.glob("*.py")}
     trees = {module: ast.parse(text).body for module, text in texts.items()}
+    siblings = {module: _siblings(statements) for module, statements in trees.items()}
     needed: dict[str, set[str]] = {}
     waiting = [(_module_of(lowering), lowering.__name__) for lowering in lowerings]
     while waiting:
@@ -48,8 +55,14 @@ def lowering_sources(lowerings: Iterable[Lowering]) -> dict[str, str]:
         for statement in (s for s in trees[module] if name in _bound(s)):
             if isinstance(statement, ast.ImportFrom) and statement.level == 1:
                 [alias] = (a for a in statement.names if (a.asname or a.name) == name)
-                waiting.append((statement.module or "", alias.name))
-            waiting += [(module, node.id) for node in ast.walk(statement) if isinstance(node, ast.Name)]
+                waiting.append((statement.module, alias.name) if statement.module else (alias.name, ""))
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Name):
+                    waiting.append((module, node.id))
+                elif (
+                    isinstance(node, ast.Attribute) and (owner := ast.unparse(node.value)) in siblings[module]
+                ):
+                    waiting.append((siblings[module][owner], node.attr))
     sources = {f"{module}.py": _cut(texts[module], trees[module], names) for module, names in needed.items()}
     return {"__init__.py": '"""ONNX ops as plain functions of the primitives in `prims`."""\n', **sources}
 

@@ -152,7 +152,8 @@ class Translator:
                 call.keywords[name] = (function,)
             elif name in _names_read(lowering) or signature.parameters[name].default is signature.empty:
                 # ONNX keeps 1e-05 as 9.999999747378752e-06.
-                text = numbers(np.array(setting, np.float32)) if name == "epsilon" else literal(setting)
+                is_short = name == "epsilon" and node.outputs[0].dtype == ir.DataType.FLOAT
+                text = numbers(np.array(setting, np.float32)) if is_short else literal(setting)
                 call.keywords[name] = (Setting(text, name, _default(name, setting, signature.parameters)),)
         call.returns_list = call.has_spares = (
             signature.return_annotation == list[px.Tensor] or len(node.outputs) > 1

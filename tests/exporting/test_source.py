@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnx.compose
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -48,6 +49,8 @@ def recorded(inputs, outputs):
         params = dict(t.params)
         if t.op == "custom":
             params["kernel"] = source_digest(params["kernel"].package), params["kernel"].name
+        if "epsilon" in params:
+            params["epsilon"] = np.float32(params["epsilon"])
         if "file" in params:
             params["file"] = source_digest(params["file"])
         if t.is_constant:
@@ -91,19 +94,26 @@ class Generated:
 
 
 def test_every_kind_of_op(tmp_path):
-    checked = set()
+    """One case of each sweep, side by side in a model for each opset."""
+    graphs, feeds = {}, {}
     for index, sweep in enumerate(sweeps_in(image_sweeps, tensor_sweeps, kernel_sweeps)):
-        for case in drawn(sweep, 1):
-            (folder := tmp_path / str(index)).mkdir()
-            onnx.save(case.proto, folder / "m.onnx")
+        for case in drawn(sweep, 4):
             try:
-                port = port_of(project_of(folder, "m.onnx", **case.feeds))
-            except PorttuiError:  # The lowerings take some nodes that ONNX's shape inference refuses.
+                onnx.shape_inference.infer_shapes(case.proto, strict_mode=True)
+                case.trace([px.placeholder(x.dtype, x.shape) for x in case.feeds.values()])
+            except (onnx.shape_inference.InferenceError, px.NeedsData):
                 continue
-            if not any(placement.is_dynamic for placement in port.plan.values()):
-                Generated(port).check(port)
-                checked.add(case.proto.graph.name)
-    assert len(checked) > 40
+            graph = onnx.compose.add_prefix_graph(case.proto.graph, f"c{index}_")
+            graphs.setdefault(case.opset, onnx.GraphProto()).MergeFrom(graph)
+            feeds.setdefault(case.opset, {}).update({f"c{index}_{k}": x for k, x in case.feeds.items()})
+            break
+    assert sum(len(graph.node) for graph in graphs.values()) > 40
+    for opset, graph in graphs.items():
+        (folder := tmp_path / str(opset)).mkdir()
+        imports = [onnx.helper.make_opsetid("", opset)]
+        onnx.save(onnx.helper.make_model(graph, opset_imports=imports, ir_version=10), folder / "m.onnx")
+        port = port_of(project_of(folder, "m.onnx", **feeds[opset]))
+        Generated(port).check(port)
 
 
 def test_subgraphs_and_ops_that_onnx_defines_by_others(tmp_path):
