@@ -57,10 +57,10 @@ def test_rows_come_from_inside_the_compiled_graph(demo):
         ("mojo:correlate", 1)
     ]
     assert ops["hand-overs"]["calls"] == 3 and ops["layout changes"]["port_ms"] > 0
-    # The three projections share one compiled kernel, and are still told apart.
-    linear = {row["module"]: row for row in result["groups"] if row["op"] == "MatMul + Add"}
-    assert set(linear) == {f"motion.attention.{name}" for name in ("query", "key", "value")}
-    assert all(row["calls"] == 1 and row["port_ms"] > 0 and row["torch_ms"] > 0 for row in linear.values())
+    # Four of these convolutions share one compiled kernel, and are still told apart.
+    convolutions = [row for row in result["groups"] if row["op"] == "Conv + Relu"]
+    assert [(row["count"], row["calls"]) for row in convolutions] == [(2, 1)] * 7
+    assert all(row["port_ms"] > 0 and row["torch_ms"] > 0 for row in convolutions)
     [gain] = [entry["gain_ms"] for entry in result["next"] if entry["op"] == "demo::softsplat"]
     assert gain == pytest.approx(ops["demo::softsplat"]["port_ms"] + ops["hand-overs"]["port_ms"])
 
