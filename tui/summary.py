@@ -50,21 +50,21 @@ def _strip(snapshot: Snapshot, width: int) -> Text:
     return line(*((_STRIP[place], PLACES[place][2]) for place in cells))
 
 
-def _accuracy(snapshot: Snapshot) -> Text:
+def _accuracy(snapshot: Snapshot, width: int) -> Text:
     checked = [r for r in map(snapshot.result, ("run", "bench", "profile")) if r.get("outputs")]
     if not checked:
         return text("outputs not compared yet", "faint")
     run = max(checked, key=lambda result: (not result["stale"], result["finished"]))
     if run["stale"]:
-        return text("~ changed since the outputs were compared", "warn")
+        return text("~ changed since outputs were compared", "warn")
     worst = max(run["outputs"], key=lambda output: (not output["match"], output["error"] or 0))
     figures = "" if worst["error"] is None else f": {worst['error']:.1e}, limit {worst['limit']:.0e}"
     if not run["match"]:
         return text(f"✗ outputs DIFFER{figures}", "bad")
     ran_on_max = snapshot.report["nodes"]["fallback"] < snapshot.report["nodes"]["total"]
-    return line(
-        (f"✓ outputs match{figures}", "good" if ran_on_max else ""), (f"  {run['build']} build", "faint")
-    )
+    verdict = text(f"✓ outputs match{figures}", "good" if ran_on_max else "")
+    whole = line(verdict, (f"  {run['build']} build", "faint"))
+    return whole if whole.cell_len <= width else verdict
 
 
 def _times(timing: Json, width: int) -> Iterator[Text]:
@@ -86,8 +86,8 @@ def summary(view: View, status: Text | None, width: int) -> list[Text]:
     """`status` is the running job's progress or the last one's outcome."""
     snapshot, lines = view.snapshot, list[Text]()
     if snapshot.report:
-        timing, half = snapshot.timing(), min(width // 2, 70)
-        rights = (_strip(snapshot, max(width - half - 2, 1)), _accuracy(snapshot))
+        timing, half = snapshot.timing(), max(min(width // 2, width - 40, 70), 1)
+        rights = (_strip(snapshot, max(width - half - 2, 1)), _accuracy(snapshot, width - half - 2))
         for left, right in zip(_times(timing, half), rights, strict=True):
             left.truncate(half, overflow="ellipsis", pad=True)
             lines.append(line(left, "  ", right))
