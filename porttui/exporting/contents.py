@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
+from porttui.compiling import MODES
 from porttui.exporting.cases import Case
 from porttui.exporting.library import kernels_named, lowering_sources, ops_source
 from porttui.exporting.source import model_source
@@ -20,6 +21,7 @@ from porttui.importing.inference import dims_of
 from porttui.planning.port import Port
 from porttui.prims.program import source_files
 from porttui.prims.tensor import DTYPES
+from porttui.running import Hybrid
 from porttui.standalone.files import FORMAT, seal
 from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, TEMPLATES, versions
 
@@ -39,6 +41,19 @@ def copy_file(source: Path, path: Path) -> None:
     shutil.copyfile(source, path)
 
 
+def _kernels_of_primitives(port: Port) -> set[str]:
+    """Those that either build calls; all that the primitives name, if other sizes or devices may differ."""
+    named = kernels_named(file.read_text("utf-8") for file in (PACKAGE / "prims").rglob("*.py"))
+    if port.project.dynamic or port.project.device != "cpu" or not all(map(port.is_static, port.plan)):
+        return named
+    called = {"primitives"}
+    for mode in MODES:
+        (hybrid := Hybrid(port, mode)).trace()
+        programs = [p for segment in hybrid.segments for p in segment.executable.schedule.programs()]
+        called |= {source.name for program in programs for source in program.sources()}
+    return named & called
+
+
 def write_code(package: Path, port: Port, exported: Port) -> Arrays:
     """`exported` is `port` with its dynamic dimensions open. Returns the weights that the code names."""
     readers = {
@@ -54,9 +69,7 @@ def write_code(package: Path, port: Port, exported: Port) -> Arrays:
     for name, text in lowerings.items():
         write_text(package / "lowerings" / name, text)
 
-    kernels = {"primitives", *kernels_named(lowerings.values())}
-    if any(p.is_dynamic or not {"conv", "matmul"}.isdisjoint(p.becomes) for p in port.plan.values()):
-        kernels.add("dense")
+    kernels = kernels_named(lowerings.values()) | _kernels_of_primitives(port)
     for file in (file for name in kernels for file in source_files(KERNEL_LIBRARY / name)):
         copy_file(file, package / "kernels" / file.relative_to(KERNEL_LIBRARY))
     for extension, folder in translator.user_code.folders.items():

@@ -1,6 +1,7 @@
 """One static export: 40 inputs with hostile names, a state to feed back, and outputs that alias."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -182,10 +183,10 @@ def test_it_is_compiled_again_elsewhere(copied, change, reason):
 def test_an_edit_takes_effect_and_fails_the_self_test(copied):
     source = copied / "many" / "model.py"
     text = source.read_text()
-    assert '"gain"' in text and '"offset"' in text
-    source.write_text(
-        text.replace('"offset"', '"was"').replace('"gain"', '"offset"').replace('"was"', '"gain"')
-    )
+    # Swapping the product's weight with the sum's keeps the graph, so MAX's own cache has it.
+    [gain], [offset] = (re.findall(rf"ops\.{op}\(x, (\w+|w\[.*\])\)", text) for op in ("mul", "add"))
+    text = text.replace(f"mul(x, {gain})", f"mul(x, {offset})")
+    source.write_text(text.replace(f"add(x, {offset})", f"add(x, {gain})"))
     done = python(copied, LOAD + "print(model(inputs)['next'].tolist())")
     assert "edited" in done.stderr
     np.testing.assert_allclose(json.loads(done.stdout), next_state(INPUTS, OFFSET, GAIN), atol=1e-5)
