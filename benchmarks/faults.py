@@ -62,6 +62,13 @@ JOBS = {
     "doctor": Job("doctor"),
     "clean": Job("clean"),
 }
+# nsys talks to its own agent on 127.0.0.1, and a new namespace's loopback starts switched off.
+WITH_LOOPBACK = """
+import fcntl, os, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
 survived, failed = Counter(), []
 
 
@@ -244,13 +251,17 @@ def network(folder, options):
     """Every address that a job or its tools name, in a network namespace that has no way out."""
     log = options.folder / "strace.log"
     calls = "trace=connect,sendto,sendmsg,sendmmsg"
-    tracer = ["unshare", "-rn", "strace", "-f", "--seccomp-bpf", "-e", calls, "-o", log]
+    tracer = ["unshare", "-rn", sys.executable, "-c", WITH_LOOPBACK]
+    tracer += ["strace", "-f", "--seccomp-bpf", "-e", calls, "-o", log]
     for name in options.jobs:
         with trial("jobs that asked for no network", f"{name}, traced", folder, JOBS[name]) as marked:
             finish(start(folder, JOBS[name], marked, tracer), (JOBS[name].code,))
             traced = log.read_text(errors="replace")
             assert "exited with" in traced
-            assert [line[:200] for line in traced.splitlines() if "AF_INET" in line] == []
+            outward = [
+                line[:200] for line in traced.splitlines() if "AF_INET" in line and "127.0.0.1" not in line
+            ]
+            assert not outward, outward
 
 
 def main():
