@@ -120,7 +120,8 @@ class Record:
         return read_sealed(self.folder / f"targets-{self.extension.digest}.json")
 
     def store_target(self, target: str, outcome: str) -> None:
-        write_sealed(self.folder / f"targets-{self.extension.digest}.json", self.targets() | {target: outcome})
+        targets = self.targets() | {target: outcome}
+        write_sealed(self.folder / f"targets-{self.extension.digest}.json", targets)
 
     def gpu_label(self, device: str) -> str:
         targets = self.targets()

@@ -63,7 +63,8 @@ def contests(port: Port, nodes: Sequence[ir.Node], variants: Sequence[str]) -> l
 
 def _ways(port: Port, node: ir.Node, variants: Sequence[str]) -> dict[str, Segment]:
     """Variants that give the same graph count once."""
-    current, distinct = port.plan[node].variant, {}
+    current = port.plan[node].variant
+    distinct: dict[Hashable, tuple[str, Segment]] = {}
     for variant in dict.fromkeys([current, *variants]):
         set_variant(port, node, variant)
         segment = Segment(port, [node], "optimised")

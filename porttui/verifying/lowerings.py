@@ -21,9 +21,7 @@ def test_lowerings(port: Port, nodes: Sequence[ir.Node]) -> list[dict[str, Any]]
     if not on_max:
         op, placement = op_name(nodes[0]), port.plan[nodes[0]]
         hint = f"`porttui use {op} auto` unpins it." if placement.pinned_by else f"Run: porttui scaffold {op}"
-        raise PorttuiError(
-            f"{op} is not on MAX, so there is nothing to test: {placement.reason}.", hint
-        )
+        raise PorttuiError(f"{op} is not on MAX, so there is nothing to test: {placement.reason}.", hint)
     if len(on_max) < len(nodes):
         progress.notice(f"{plural(len(nodes) - len(on_max), 'node')} on the fallback cannot be tested.")
     progress.step("testing the built-in lowering")
