@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from porttui import progress
 from porttui.checking.compare import compare
 from porttui.graph.model import Arrays
+from porttui.graph.nodes import RANDOM_OPS
 from porttui.planning.port import Port, open_port
 from porttui.running.hybrid import Hybrid
 
@@ -52,6 +53,8 @@ def checked_run(hybrid: Hybrid, samples: list[Arrays]) -> CheckedRun:
         outputs.append({"name": name, "sample": comparisons.index(worst), **worst.as_json()})
         if worst.match and worst.note:
             progress.notice(f"Output {name}: {worst.note}.")
+    if any(node.op_type in RANDOM_OPS for node in port.plan):
+        progress.notice("The model draws random numbers, so runs differ; `porttui verify` allows for that.")
     if port.model.inputs_are_generated and samples[0] is port.model.inputs:
         progress.notice("The inputs are generated. Real ones make a better test: set `inputs` in port.toml.")
     verdict = {

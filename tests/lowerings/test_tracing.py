@@ -131,4 +131,4 @@ def test_lowerings_import_only_what_an_export_has():
                 imported |= {alias.name.partition(".")[0] for alias in statement.names}
             elif isinstance(statement, ast.ImportFrom) and not statement.level:
                 imported.add(statement.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names == {"numpy", "ml_dtypes"}
+    assert imported - sys.stdlib_module_names == {"numpy"}

@@ -83,6 +83,7 @@ def test_random_ops_are_neither_faults_nor_passes(tmp_path):
     assert [(n["op"], "random" in n["detail"]) for n in result["inconclusive"]] == [
         ("RandomNormalLike", True)
     ]
+    assert "random numbers" in porttui(tmp_path, "run", code=1).stderr
 
 
 def test_a_near_tie_is_neither_a_fault_nor_a_pass(tmp_path):
