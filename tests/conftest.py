@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,31 @@ from porttui.toolchain import configure_environment
 configure_environment()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# In the background or under nohup we ignore these, and so would the commands that the tests send them to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+# The long files start first, so that the two workers end together. While the first compiles the graphs that
+# most others need, the other worker has files that need none.
+FIRST = (
+    "lowerings/test_on_max.py",
+    "workbench/test_wrong_kernels.py",
+    "workbench/test_templates.py",
+    "screen/test_walkthrough.py",
+    "prims/test_on_max.py",
+    "workbench/test_examples.py",
+    "profiling/test_profile.py",
+    "profiling/test_bench.py",
+    "verifying/test_verify.py",
+    "screen/test_states.py",
+    "screen/test_screen.py",
+    "tuning/test_tune.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"tests/{file}": place for place, file in enumerate(FIRST)}
+    items.sort(key=lambda item: places.get(item.nodeid.partition("::")[0], len(FIRST)))
 
 
 def pytest_addoption(parser):

@@ -86,8 +86,8 @@ def elementwise(t):
     t.results["truth"] = px.cast(t.input(floats), bool)
 
 
-def movement(t):
-    for i in range(6):
+def movement(t, count=6):
+    for i in range(count):
         x = t.random(*t.pick(1, 5, 4))
         y = px.transpose(x, t.rng.permutation(4))[:: t.pick(1, 2), t.pick(-1, 0) :, ::-1]
         y = px.pad(px.concat([y, y * 2, y], t.pick(0, 3)), [tuple(t.pick(0, 2, 2)) for _ in range(4)], 1.5)

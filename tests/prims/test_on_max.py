@@ -80,7 +80,9 @@ def test_quick_build():
 
 def test_optimised_build():
     trace = traced(
-        prim_cases.movement, lambda t: prim_cases.windows(t, 2), lambda t: prim_cases.products(t, 3)
+        lambda t: prim_cases.movement(t, 1),
+        lambda t: prim_cases.windows(t, 2),
+        lambda t: prim_cases.products(t, 3),
     )
     x = trace.input(np.array(prim_cases.SPECIAL, np.float32))
     trace.results["fused NaN"] = px.minimum(px.apply("tanh", px.apply("relu", x)), 0.5)
