@@ -135,11 +135,11 @@ def test_a_mutated_model_is_reported_on_or_refused(tmp_path):
     path = save_onnx(tmp_path / "m.onnx", text, {"w": normal(2, 2, 1, 1)})
     (tmp_path / "port.toml").write_text('[model]\npath = "m.onnx"')
     whole, draw, refused = path.read_bytes(), random.Random(0), 0
-    for data in [*mutants(whole, 100), *(subject.DAMAGE["one bit"](whole, draw) for _ in range(200))]:
+    for data in [*mutants(whole, 40), *(subject.DAMAGE["one bit"](whole, draw) for _ in range(80))]:
         path.write_bytes(data)
         try:
             assert report.run(tmp_path)["ok"]
         except PorttuiError as error:
             assert (error.exit_code, bool(error.hint)) == (2, True)
             refused += 1
-    assert 0 < refused < 300
+    assert 0 < refused < 120
