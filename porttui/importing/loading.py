@@ -59,6 +59,12 @@ def load_model(project: Project, inputs: Arrays | None = None) -> Model:
     )
 
 
+def _free_graphs(project: Project, kind: str) -> None:
+    """Graphs are cyclic, so each is collected before the next is made. A small file is not worth that."""
+    if kind != "onnx" or project.model.stat().st_size > 2**18:
+        gc.collect()
+
+
 def cached(project: Project, variant: object, importer: Importer) -> Model:
     """`variant` tells apart the imports of one project; `importer` is given the model's format."""
     kind = detect(project)
@@ -73,10 +79,10 @@ def cached(project: Project, variant: object, importer: Importer) -> Model:
         )
         try:
             imported = importer(kind)
-            gc.collect()  # Graphs are cyclic; each is freed before the next is made.
+            _free_graphs(project, kind)
             entry.save(*imported)
             del imported
-            gc.collect()
+            _free_graphs(project, kind)
             model = entry.load()
         except (PorttuiError, MemoryError, OSError):
             raise
