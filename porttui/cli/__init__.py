@@ -1,5 +1,6 @@
 """The command line. Each module of `commands` defines one click command, named `command`."""
 
+import contextlib
 import importlib
 import io
 import json
@@ -92,5 +93,6 @@ def main() -> None:
         error = from_os_error(failure) if isinstance(failure, OSError) else failure
         show_error(error)
     if "--json" in sys.argv:
-        click.echo(json.dumps({"ok": False, "error": error.as_json()}))
+        with contextlib.suppress(BrokenPipeError):  # The reader has gone.
+            click.echo(json.dumps({"ok": False, "error": error.as_json()}))
     sys.exit(error.exit_code)
