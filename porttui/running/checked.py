@@ -54,7 +54,7 @@ def checked_run(hybrid: Hybrid, samples: list[Arrays]) -> CheckedRun:
         if worst.match and worst.note:
             progress.notice(f"Output {name}: {worst.note}.")
     if any(node.op_type in RANDOM_OPS for node in port.plan):
-        progress.notice("The model draws random numbers, so runs differ; `porttui verify` allows for that.")
+        progress.notice("The model draws random numbers, so runs may differ. `verify` allows for that.")
     if port.model.inputs_are_generated and samples[0] is port.model.inputs:
         progress.notice("The inputs are generated. Real ones make a better test: set `inputs` in port.toml.")
     verdict = {

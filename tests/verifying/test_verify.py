@@ -77,13 +77,13 @@ def test_a_fused_fault_is_bisected_and_its_repro_fails_alone(tmp_path, monkeypat
 
 
 def test_random_ops_are_neither_faults_nor_passes(tmp_path):
-    text = "g (float[2,3,8,8] x) => (float[2,3,8,8] y) { n = RandomNormalLike(x) y = Add(x, n) }"
+    text = "g (float[2,3,8,8] x) => (float[2,3,8,8] y) { n = RandomNormalLike<seed=1.0>(x) y = Add(x, n) }"
     result = verify.run(project(tmp_path, text, {}))
     assert (result["ok"], result["passed"]) == (True, 1)
     assert [(n["op"], "random" in n["detail"]) for n in result["inconclusive"]] == [
         ("RandomNormalLike", True)
     ]
-    assert "random numbers" in porttui(tmp_path, "run", code=1).stderr
+    assert "runs may differ" in porttui(tmp_path, "run").stderr
 
 
 def test_a_near_tie_is_neither_a_fault_nor_a_pass(tmp_path):
