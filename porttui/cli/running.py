@@ -68,11 +68,11 @@ def run_job(name: str, /, **arguments: object) -> Result:
     return result
 
 
-def finish(result: Result, show: Callable[[Result], None]) -> None:
-    """Print the result, and exit with 1 if it is a failed check."""
+def finish(result: Result, show: Callable[[Result], None], exit_code: int = CHECK_FAILED) -> None:
+    """Print the result, and exit with `exit_code` unless it is ok."""
     if wants_json():
         click.echo(json.dumps(result))
     else:
         show(result)
     if not result["ok"]:
-        click.get_current_context().exit(CHECK_FAILED)
+        click.get_current_context().exit(exit_code)

@@ -1,22 +1,12 @@
-import json
-
-import click
-
 from porttui.cli.printing import say, show_table
-from porttui.cli.running import Result, project_command, run_job, wants_json
+from porttui.cli.running import Result, finish, project_command, run_job
 from porttui.errors import MISSING_TOOL
 
 
 @project_command("doctor")
 def command() -> None:
     """Find and try MAX, Mojo, the C compiler, nsys, ncu and the GPU."""
-    result = run_job("doctor")
-    if wants_json():
-        click.echo(json.dumps(result))
-    else:
-        _show(result)
-    if not result["ok"]:
-        click.get_current_context().exit(MISSING_TOOL)
+    finish(run_job("doctor"), _show, MISSING_TOOL)
 
 
 def _show(result: Result) -> None:
