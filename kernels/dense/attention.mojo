@@ -2,7 +2,6 @@
 
 import extensibility
 from extensibility import InputTensor, OutputTensor
-from max.algorithm import parallelize
 from std.math import align_up, ceildiv, exp, isnan
 from std.utils.numerics import neg_inf
 
@@ -10,7 +9,8 @@ from .finish import Finish
 from .geometry import workers_for
 from .product import multiply
 from .site import Site
-from .tile import Data, Lanes, Matrix, PANEL, ROWS, load_first, store_first, untracked
+from .tasks import share
+from .tile import Data, Lanes, Matrix, PANEL, ROWS, Scratch, load_first, store_first, untracked
 
 comptime F32 = DType.float32
 comptime QUERIES_AT_ONCE = 6 * ROWS
@@ -102,37 +102,40 @@ def attend(y: Heads, q: Heads, k: Heads, v: Heads, bias: Heads, n: Sizes):
     var key_room = align_up(n.keys, PANEL) * n.depth
     var value_room = align_up(n.value_depth, PANEL) * n.keys
     var row_room = align_up(n.keys, PANEL) + PANEL
+    var scratch = Scratch[F32](key_room + value_room + QUERIES_AT_ONCE * row_room, workers)
+    # Whose keys and values each worker has packed.
+    var packed = List[Int](length=workers, fill=-1)
+    var packed_by = Pointer[Int, MutUntrackedOrigin](unsafe_from_address=Int(packed.unsafe_ptr()))
 
-    def work(worker: Int) {var}:
-        var scratch = List[Float32](length=key_room + value_room + QUERIES_AT_ONCE * row_room + PANEL, fill=0)
-        var keys = Data[F32](unsafe_from_address=align_up(Int(scratch.unsafe_ptr()), 64))
+    def work(task: Int, worker: Int) {imm}:
+        var keys = scratch.of(worker)
         var values = keys.unsafe_offset(key_room)
         var scores = Matrix(values.unsafe_offset(value_room), row_room)
         var totals = Array[Float32, QUERIES_AT_ONCE](fill=0)
-        var first = tasks * worker // workers
-        for task in range(first, tasks * (worker + 1) // workers):
-            var block = task % blocks
-            var head = task // blocks % n.heads
-            var batch = task // blocks // n.heads
-            if task == first or block == 0:
-                pack_keys(keys, k.matrix(batch, head), n)
-                pack_values(values, v.matrix(batch, head), n)
-            var row = n.queries * block // blocks
-            var rows = n.queries * (block + 1) // blocks - row
-            var result = y.matrix(batch, head).moved(row, 0)
-            var queries = q.matrix(batch, head).moved(row, 0)
-            multiply(queries, rows, n.depth, keys, 0, align_up(n.keys, PANEL), Finish.plain(scores))
-            for r in range(rows):
-                totals[r] = exponentiate(scores.at(r, 0), bias.matrix(batch, head).at(row + r, 0), n)
-            multiply(scores, rows, n.keys, values, 0, n.value_depth, Finish.plain(result))
-            for r in range(rows):
-                var share = 1 / totals[r]
-                for d in range(0, n.value_depth, PANEL):
-                    var count = n.value_depth - d
-                    store_first(result.at(r, d), load_first(result.at(r, d), count) * share, count)
-        _ = scratch^
+        var block = task % blocks
+        var head = task // blocks % n.heads
+        var batch = task // blocks // n.heads
+        if packed_by.unsafe_load(worker) != task // blocks:
+            packed_by.unsafe_store(worker, task // blocks)
+            pack_keys(keys, k.matrix(batch, head), n)
+            pack_values(values, v.matrix(batch, head), n)
+        var row = n.queries * block // blocks
+        var rows = n.queries * (block + 1) // blocks - row
+        var result = y.matrix(batch, head).moved(row, 0)
+        var queries = q.matrix(batch, head).moved(row, 0)
+        multiply(queries, rows, n.depth, keys, 0, align_up(n.keys, PANEL), Finish.plain(scores))
+        for r in range(rows):
+            totals[r] = exponentiate(scores.at(r, 0), bias.matrix(batch, head).at(row + r, 0), n)
+        multiply(scores, rows, n.keys, values, 0, n.value_depth, Finish.plain(result))
+        for r in range(rows):
+            var share = 1 / totals[r]
+            for d in range(0, n.value_depth, PANEL):
+                var count = n.value_depth - d
+                store_first(result.at(r, d), load_first(result.at(r, d), count) * share, count)
 
-    parallelize(work, workers)
+    share(work, tasks, workers)
+    _ = scratch^
+    _ = packed^
 
 
 @extensibility.register("porttui_attention")

@@ -2,14 +2,14 @@
 
 import extensibility
 from extensibility import InputTensor, OutputTensor
-from max.algorithm import parallelize
 from std.math import align_up, ceildiv
 
 from .finish import Finish
 from .geometry import Geometry, workers_for
-from .product import multiply
+from .product import STRIP_ELEMENTS, multiply
 from .site import Site
-from .tile import Data, Lanes, Matrix, PANEL, ROWS, untracked
+from .tasks import TASKS_PER_WORKER, share
+from .tile import Data, Lanes, Matrix, PANEL, PANELS_AT_ONCE, ROWS, Scratch, untracked
 
 # A block of the left matrix stays in the second-level cache while the panels stream past it.
 comptime BLOCK_ELEMENTS = 48 * 1024
@@ -85,41 +85,44 @@ def convolve[dtype: DType](x: Data[dtype], weights: Data[dtype], g: Geometry, fi
     var padded = align_up(g.filters, PANEL)
     var panels = padded // PANEL
     var workers = workers_for(g.groups * rows * depth * padded)
+    var is_in_place = g.planes.is_pointwise() and g.lines.is_pointwise() and g.pixels.is_pointwise()
     var blocks = ceildiv(rows, min(max(BLOCK_ELEMENTS // depth, FEWEST_ROWS), MOST_ROWS))
-    # Split the larger operand between the cores, so that each reads only its share from memory.
-    var shares = workers if g.groups < workers and panels >= 2 * workers and padded > rows else 1
-    if shares == 1 and g.groups % workers != 0:
+    var shares = 1
+    # Split what is larger, the weights or the activations, so that each core reads only its share of it.
+    if g.groups < workers and panels >= 2 * workers and depth * padded > rows * (g.channels + padded):
+        var finer = ceildiv(TASKS_PER_WORKER, blocks) if is_in_place else 1
+        shares = workers * max(min(finer, panels // (workers * PANELS_AT_ONCE)), 1)
+    elif g.groups % workers != 0:
+        if depth * padded <= 2 * STRIP_ELEMENTS:  # The weights stay in cache, so more blocks cost nothing.
+            blocks = max(blocks, min(workers * TASKS_PER_WORKER, rows // (4 * ROWS)))
         blocks = min(align_up(blocks, workers), ceildiv(rows, ROWS))
     var tasks = g.groups * shares * blocks
-    var is_in_place = g.planes.is_pointwise() and g.lines.is_pointwise() and g.pixels.is_pointwise()
     workers = min(workers, tasks)
+    var scratch = Scratch[dtype](0 if is_in_place else ceildiv(rows, blocks) * depth + PANEL, workers)
 
-    def work(worker: Int) {var}:
-        var room = 0 if is_in_place else ceildiv(rows, blocks) * depth + PANEL
-        var scratch = List[Scalar[dtype]](unsafe_uninit_length=room)
-        for task in range(tasks * worker // workers, tasks * (worker + 1) // workers):
-            var block = task % blocks
-            var share = task // blocks % shares
-            var group = task // blocks // shares
-            var row = rows * block // blocks
-            var height = rows * (block + 1) // blocks - row
-            var source = x.unsafe_offset(group * g.x_group)
-            var left = Matrix(source, g.x_pixel).moved(row, 0)
-            if not is_in_place:
-                left = Matrix(untracked(scratch.unsafe_ptr()), depth)
-                gather_windows(left.data, source, g, row, height)
-            multiply(
-                left,
-                height,
-                depth,
-                weights.unsafe_offset(group * padded * depth),
-                panels * share // shares * PANEL,
-                min(panels * (share + 1) // shares * PANEL, g.filters),
-                finish.moved(group * g.y_group + row * g.y_pixel, group * padded),
-            )
-        _ = scratch^
+    def work(task: Int, worker: Int) {imm}:
+        var block = task % blocks
+        var part = task // blocks % shares
+        var group = task // blocks // shares
+        var row = rows * block // blocks
+        var height = rows * (block + 1) // blocks - row
+        var source = x.unsafe_offset(group * g.x_group)
+        var left = Matrix(source, g.x_pixel).moved(row, 0)
+        if not is_in_place:
+            left = Matrix(scratch.of(worker), depth)
+            gather_windows(left.data, source, g, row, height)
+        multiply(
+            left,
+            height,
+            depth,
+            weights.unsafe_offset(group * padded * depth),
+            panels * part // shares * PANEL,
+            min(panels * (part + 1) // shares * PANEL, g.filters),
+            finish.moved(group * g.y_group + row * g.y_pixel, group * padded),
+        )
 
-    parallelize(work, workers)
+    share(work, tasks, workers)
+    _ = scratch^
 
 
 @extensibility.register("porttui_conv")

@@ -2,12 +2,12 @@
 
 import extensibility
 from extensibility import InputTensor, OutputTensor
-from max.algorithm import parallelize
 from std.math import align_up
 
 from .finish import Finish
-from .geometry import Geometry, workers_for
+from .geometry import Geometry
 from .site import Site
+from .tasks import share_rows
 from .tile import Data, Lanes, PANEL, load_first, untracked
 
 # Neighbouring outputs share each load of a weight.
@@ -95,16 +95,13 @@ def convolve_line[
 
 @no_inline
 def convolve_channels[dtype: DType](x: Data[dtype], weights: Data[dtype], g: Geometry, finish: Finish[dtype]):
-    var lines = g.samples * g.lines.outputs
-    var workers = min(workers_for(4 * g.outputs() * g.taps() * g.groups), lines)
-
-    def work(worker: Int) {var}:
-        for task in range(lines * worker // workers, lines * (worker + 1) // workers):
+    def work(first: Int, stop: Int) {var}:
+        for task in range(first, stop):
             var sample, line = divmod(task, g.lines.outputs)
             var image = x.unsafe_offset(sample * g.lines.size * g.pixels.size * g.groups)
             convolve_line(image, weights, g, line, finish, task * g.pixels.outputs)
 
-    parallelize(work, workers)
+    share_rows(work, g.samples * g.lines.outputs, g.outputs() * g.taps() * g.groups)
 
 
 @extensibility.register("porttui_depthwise")

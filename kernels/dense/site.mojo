@@ -2,6 +2,7 @@
 
 from std.ffi import external_call
 
+comptime PROFILING: StaticString = "MODULAR_ENABLE_PROFILING"
 comptime Push = def(Int) thin abi("C") -> Int32
 comptime Pop = def() thin abi("C") -> Int32
 
@@ -19,7 +20,9 @@ struct Site(ImplicitlyCopyable):
 
     def __init__(out self, label: Int64):
         self.label = Int(label)
-        self.push = lookup("nvtxRangePushA")
+        # A failed lookup takes microseconds, so it waits for the variable that turns MAX's own ranges on.
+        var is_traced = external_call["getenv", Int](Int(PROFILING.as_bytes().unsafe_ptr())) != 0
+        self.push = lookup("nvtxRangePushA") if is_traced else 0
 
     def __enter__(self):
         if self.push != 0:

@@ -1,5 +1,6 @@
 """The sizes of the register tile that every product here is made of, and access to its operands."""
 
+from std.math import align_up
 from std.sys import simd_width_of
 
 # The right-hand matrix is stored in panels [depth, PANEL], whatever the machine.
@@ -27,6 +28,8 @@ def load_first[dtype: DType](source: Data[dtype], count: Int) -> Lanes[dtype]:
 
 @no_inline
 def load_few[dtype: DType](source: Data[dtype], count: Int) -> Lanes[dtype]:
+    if count == PANEL // 2:
+        return Lanes[dtype](0).insert(source.unsafe_load[width=PANEL // 2](0))
     var values = Lanes[dtype](0)
     for i in range(count):
         values[i] = source.unsafe_load(i)
@@ -43,8 +46,25 @@ def store_first[dtype: DType](target: Data[dtype], values: Lanes[dtype], count: 
 
 @no_inline
 def store_few[dtype: DType](target: Data[dtype], values: Lanes[dtype], count: Int):
+    if count == PANEL // 2:
+        return target.unsafe_store(0, values.slice[PANEL // 2]())
     for i in range(count):
         target.unsafe_store(i, values[i])
+
+
+struct Scratch[dtype: DType](Movable):
+    """Room for each worker, which starts on a cache line. It lasts only until its last use by name."""
+
+    var memory: List[Scalar[Self.dtype]]
+    var each: Int
+
+    def __init__(out self, elements: Int, workers: Int):
+        self.each = align_up(elements, 64)
+        self.memory = List[Scalar[Self.dtype]](unsafe_uninit_length=self.each * workers + 64)
+
+    def of(self, worker: Int) -> Data[Self.dtype]:
+        var start = Data[Self.dtype](unsafe_from_address=align_up(Int(self.memory.unsafe_ptr()), 64))
+        return start.unsafe_offset(worker * self.each)
 
 
 @fieldwise_init

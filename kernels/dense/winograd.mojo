@@ -2,14 +2,14 @@
 
 import extensibility
 from extensibility import InputTensor, OutputTensor
-from max.algorithm import parallelize
 from std.math import align_up, ceildiv
 
 from .finish import Finish
 from .geometry import Geometry, workers_for
 from .product import multiply
 from .site import Site
-from .tile import Data, Matrix, PANEL, ROWS, untracked
+from .tasks import share
+from .tile import Data, Matrix, PANEL, ROWS, Scratch, untracked
 
 comptime F32 = DType.float32
 comptime Eight = SIMD[F32, 8]
@@ -138,47 +138,46 @@ def convolve_tiles(x: Data[F32], weights: Data[F32], g: Geometry, finish: Finish
     var blocks = min(align_up(ceildiv(tiles, TILES_AT_ONCE), workers // shares), tiles)
     var tasks = blocks * shares
     workers = min(workers, tasks)
+    var width = ceildiv(panels, shares) * PANEL
+    # An odd number of cache lines between planes keeps them from evicting each other.
+    var in_plane = align_up(ceildiv(tiles, blocks) * g.channels, 2 * PANEL) + PANEL
+    var out_plane = align_up(ceildiv(tiles, blocks) * width, 2 * PANEL) + PANEL
+    var scratch = Scratch[F32](36 * (in_plane + out_plane), workers)
 
-    def work(worker: Int) {var}:
-        var width = ceildiv(panels, shares) * PANEL
-        # An odd number of cache lines between planes keeps them from evicting each other.
-        var in_plane = align_up(ceildiv(tiles, blocks) * g.channels, 2 * PANEL) + PANEL
-        var out_plane = align_up(ceildiv(tiles, blocks) * width, 2 * PANEL) + PANEL
-        var scratch = List[Float32](unsafe_uninit_length=36 * (in_plane + out_plane) + PANEL)
-        var inputs = Data[F32](unsafe_from_address=align_up(Int(scratch.unsafe_ptr()), 64))
+    def work(task: Int, worker: Int) {imm}:
+        var inputs = scratch.of(worker)
         var products = inputs.unsafe_offset(36 * in_plane)
-        for task in range(tasks * worker // workers, tasks * (worker + 1) // workers):
-            var start = tiles * (task % blocks) // blocks
-            var count = tiles * (task % blocks + 1) // blocks - start
-            var first = panels * (task // blocks) // shares * PANEL
-            var stop = panels * (task // blocks + 1) // shares * PANEL
-            for i in range(count):
-                transform_input(inputs.unsafe_offset(i * g.channels), in_plane, x, g, start + i)
-            for k in range(36):
-                var left = Matrix(inputs.unsafe_offset(k * in_plane), g.channels)
-                var result = Finish.plain(Matrix(products.unsafe_offset(k * out_plane), width))
-                multiply(
-                    left,
-                    count,
-                    g.channels,
-                    weights.unsafe_offset((k * padded + first) * g.channels),
-                    0,
-                    stop - first,
-                    result,
-                )
-            for i in range(count):
-                transform_output(
-                    products.unsafe_offset(i * width),
-                    out_plane,
-                    g,
-                    start + i,
-                    first,
-                    min(stop, g.filters),
-                    finish,
-                )
-        _ = scratch^
+        var start = tiles * (task % blocks) // blocks
+        var count = tiles * (task % blocks + 1) // blocks - start
+        var first = panels * (task // blocks) // shares * PANEL
+        var stop = panels * (task // blocks + 1) // shares * PANEL
+        for i in range(count):
+            transform_input(inputs.unsafe_offset(i * g.channels), in_plane, x, g, start + i)
+        for k in range(36):
+            var left = Matrix(inputs.unsafe_offset(k * in_plane), g.channels)
+            var result = Finish.plain(Matrix(products.unsafe_offset(k * out_plane), width))
+            multiply(
+                left,
+                count,
+                g.channels,
+                weights.unsafe_offset((k * padded + first) * g.channels),
+                0,
+                stop - first,
+                result,
+            )
+        for i in range(count):
+            transform_output(
+                products.unsafe_offset(i * width),
+                out_plane,
+                g,
+                start + i,
+                first,
+                min(stop, g.filters),
+                finish,
+            )
 
-    parallelize(work, workers)
+    share(work, tasks, workers)
+    _ = scratch^
 
 
 @extensibility.register("porttui_winograd")

@@ -2,14 +2,13 @@
 
 import extensibility
 from extensibility import InputTensor, OutputTensor, foreach
-from max.algorithm import parallelize
 from max.gpu.host import DeviceContext
 from std.math import ceildiv, isnan
 from std.utils.coord import Coord
 from std.utils.index import IndexList
 from std.utils.numerics import min_or_neg_inf
 
-from .tasks import share_count
+from .tasks import share_rows
 
 # For each of three axes: input size, output size, taps, stride, leading padding, dilation. Then channels.
 comptime Geometry = IndexList[19]
@@ -78,12 +77,10 @@ struct Pool:
         var channels = g[18]
 
         comptime if target == "cpu":
-            var pixels = y.dim_size(0) // channels
-            var parts = share_count(pixels, x.dim_size(0))
 
-            def pool_pixels(part: Int) {var}:
+            def pool_pixels(first: Int, stop: Int) {var}:
                 var whole = channels - channels % 16
-                for pixel in range(pixels * part // parts, pixels * (part + 1) // parts):
+                for pixel in range(first, stop):
                     var window = Window(g, pixel)
                     var target_pixel = y.unsafe_ptr().unsafe_offset(pixel * channels)
                     for c in range(0, whole, 16):
@@ -91,7 +88,7 @@ struct Pool:
                     for c in range(whole, channels):
                         target_pixel.unsafe_store(c, window.reduce[kind, 1](g, x, c))
 
-            parallelize(pool_pixels, parts)
+            share_rows(pool_pixels, y.dim_size(0) // channels, x.dim_size(0))
         else:
 
             def at[width: Int](index: Coord) {var x, var g, var channels} -> SIMD[y.dtype, width]:

@@ -2,13 +2,12 @@
 
 import extensibility
 from extensibility import InputTensor, OutputTensor, foreach
-from max.algorithm import parallelize
 from max.gpu.host import DeviceContext
 from std.memory import unsafe_memcpy
 from std.utils.coord import Coord
 from std.utils.index import IndexList
 
-from .tasks import share_count
+from .tasks import share_rows
 
 comptime MAX_RANK = 12
 comptime Axes = IndexList[MAX_RANK]
@@ -21,6 +20,37 @@ def offset_of(var position: Int, sizes: Axes, strides: Axes, rank: Int) -> Int:
         offset += (position % sizes[axis]) * strides[axis]
         position //= sizes[axis]
     return offset
+
+
+@always_inline
+def copy_rows[
+    dtype: DType
+](
+    target: Pointer[mut=True, Scalar[dtype], _],
+    source: Pointer[Scalar[dtype], _],
+    rows: Int,
+    row_step: Int,
+    length: Int,
+    step: Int,
+):
+    if length < 8:  # Such as an image's colours: the long loop goes inside.
+        for start in range(0, rows, 256):
+            for i in range(length):
+                for row in range(start, min(start + 256, rows)):
+                    target.unsafe_store(row * length + i, source.unsafe_load(row * row_step + i * step))
+        return
+    for row in range(rows):
+        var src = source.unsafe_offset(row * row_step)
+        var dst = target.unsafe_offset(row * length)
+        if step == 1:
+            unsafe_memcpy(dest=dst, src=src, count=length)
+        elif step == 0:
+            var values = SIMD[dtype, 8](src.unsafe_load(0))
+            for i in range(0, length, 8):
+                dst.unsafe_store(min(i, length - 8), values)
+        else:
+            for i in range(length):
+                dst.unsafe_store(i, src.unsafe_load(i * step))
 
 
 @extensibility.register("porttui_strided_copy")
@@ -47,36 +77,18 @@ struct StridedCopy:
 
         comptime if target == "cpu":
             var length = sizes[rank - 1]
-            var step = strides[rank - 1]
             var outer = max(rank - 2, 0)
-            var rows = y.dim_size(0) // length
-            var parts = share_count(rows, y.dim_size(0))
 
-            def copy_rows(part: Int) {var}:
-                var src = source
-                var rows_left = 0  # Until a further axis moves, and the offset needs dividing out.
-                for row in range(rows * part // parts, rows * (part + 1) // parts):
-                    if rows_left == 0:
-                        src = source.unsafe_offset(offset_of(row, sizes, strides, rank - 1))
-                        rows_left = sizes[outer] - row % sizes[outer]
-                    else:
-                        src = src.unsafe_offset(strides[outer])
-                    rows_left -= 1
-                    var dst = y.unsafe_ptr().unsafe_offset(row * length)
-                    if step == 1:
-                        unsafe_memcpy(dest=dst, src=src, count=length)
-                    elif step == 0:
-                        var value = src.unsafe_load(0)
-                        var whole = length - length % 8
-                        for i in range(0, whole, 8):
-                            dst.unsafe_store(i, SIMD[y.dtype, 8](value))
-                        for i in range(whole, length):
-                            dst.unsafe_store(i, value)
-                    else:
-                        for i in range(length):
-                            dst.unsafe_store(i, src.unsafe_load(i * step))
+            def copy_share(first: Int, stop: Int) {var}:
+                var row = first
+                while row < stop:  # An offset is divided out only when a further axis moves.
+                    var rows = min(sizes[outer] - row % sizes[outer], stop - row)
+                    var start = source.unsafe_offset(offset_of(row, sizes, strides, rank - 1))
+                    var result = y.unsafe_ptr().unsafe_offset(row * length)
+                    copy_rows(result, start, rows, strides[outer], length, strides[rank - 1])
+                    row += rows
 
-            parallelize(copy_rows, parts)
+            share_rows(copy_share, y.dim_size(0) // length, y.dim_size(0))
         else:
 
             def at[

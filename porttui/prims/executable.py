@@ -68,13 +68,16 @@ class Executable:
 
     def __call__(self, *inputs: Buffer) -> list[Buffer]:
         assert self._steps is not None, "load() comes first"
+        if not all(buffer.is_contiguous for buffer in inputs):
+            raise KernelError("an input Buffer is not contiguous", ())
         values = [*inputs, *self._start[len(inputs) :]]
         for call, model, reads, finished in self._steps:
             if self.before_call is not None:
                 self.before_call(call)
             try:
-                results = model.execute(
-                    *[values[n] if to is None else values[n].view(*to) for n, to in reads]
+                # `execute` would first check each weight in Python, which takes 4 microseconds a buffer.
+                results = model._execute_device_tensors(
+                    [values[n] if to is None else values[n].view(*to) for n, to in reads]
                 )
             except (ValueError, RuntimeError) as error:
                 raise KernelError(_cause(error), call.labels) from error

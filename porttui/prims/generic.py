@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from .custom import custom, library_kernel
 from .movement import broadcast, reshape
 from .passes.rewriting import run_time_order
 from .program import Program, Step, step_of
 from .schedule import Call, Schedule, Slot
 from .tensor import Tensor, Type, constant
-from .views import VIEW_OPS, merged_axes, view_of
+from .views import VIEW_OPS, merged_axes, strided_copy, view_of
 
 Dims = Sequence[int]
 Names = Sequence[str]
@@ -67,10 +66,7 @@ class _Builder:
         bits = _bits(t.dtype)
         source = Tensor("input", (), bits, [base.size])
         self.slots[source] = self.slot(base)
-        view = constant([offset, *(number for axis in axes for number in axis)], np.int64)
-        [copy] = custom(
-            library_kernel("primitives", "strided_copy"), [source, view], [(bits, [t.size])], None, [1]
-        )
+        copy = strided_copy(source, offset, axes)
         return self._custom(copy.inputs[0], t.labels if labels is None else labels)[0]
 
     def _call(self, t: Tensor, operands: Sequence[tuple[Slot, Names]], result: Type, **params: Any) -> Slot:

@@ -1,10 +1,12 @@
 """Chains of transposes, slices, broadcasts and reshapes, seen as strides over one buffer."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from .tensor import Array, Tensor
+from .custom import custom, library_kernel
+from .tensor import Array, Tensor, constant
 
 VIEW_OPS = ("transpose", "slice", "broadcast", "reshape")
 
@@ -59,3 +61,10 @@ def merged_axes(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[tuple[
         elif size != 1:
             axes.append((size, stride))
     return axes or [(1, 1)]
+
+
+def strided_copy(source: Tensor, offset: int, axes: list[tuple[int, int]]) -> Tensor:
+    """A view of the flat `source`, flat, by a kernel that takes its sizes at run time."""
+    view = constant([offset, *(number for axis in axes for number in axis)], np.int64)
+    result = (source.dtype, [math.prod(size for size, _ in axes)])
+    return custom(library_kernel("primitives", "strided_copy"), [source, view], [result], on_host=[1])[0]

@@ -52,4 +52,4 @@ def _as_kernel(t: Tensor, uses: Uses) -> Tensor | None:
     (x, *tables), axis = t.inputs, t.params["axis"]
     outer, inner = math.prod(t.shape[:axis]), math.prod(t.shape[axis + 1 :])
     inputs, result = [reshape(x, (outer, -1, inner)), *tables], (t.dtype, (outer, t.shape[axis], inner))
-    return reshape(custom(library_kernel("blend"), inputs, [result])[0], t.shape)
+    return reshape(custom(library_kernel("primitives", "blend"), inputs, [result])[0], t.shape)

@@ -1,4 +1,4 @@
-"""Run layer norms on the kernel in kernels/layer_norm: MAX's is slower, and compiles for each epsilon."""
+"""Run layer norms on a kernel in kernels/primitives: MAX's is slower, and compiles for each epsilon."""
 
 from collections.abc import Collection, Sequence
 
@@ -16,6 +16,8 @@ def use_norm_kernel(outputs: Sequence[Tensor], builtin: Collection[int] = ()) ->
             return None
         x, scale, bias = t.inputs
         inputs = [reshape(x, [x.size]), scale, bias, constant([t.params["epsilon"]], np.float32)]
-        return reshape(custom(library_kernel("layer_norm"), inputs, [(t.dtype, [t.size])])[0], t.shape)
+        return reshape(
+            custom(library_kernel("primitives", "layer_norm"), inputs, [(t.dtype, [t.size])])[0], t.shape
+        )
 
     return rewrite(outputs, rule)

@@ -2,13 +2,11 @@
 
 import extensibility
 from extensibility import InputTensor, OutputTensor
-from max.algorithm import parallelize
-from std.runtime import parallelism_level
+
+from .tasks import share_rows
 
 comptime F32 = DType.float32
 comptime LANES = 8
-# Below this many elements, waking the other threads costs more than it saves.
-comptime WORTH_SHARING = 32768
 
 
 @extensibility.register("porttui_blend")
@@ -33,7 +31,6 @@ struct Blend:
         # A row is a run of adjacent results: along the blended axis if that is the last, else across it.
         var rows = y.dim_size(0) if inner == 1 else y.dim_size(0) * outputs
         var length = outputs if inner == 1 else inner
-        var parts = 1 if rows * length < WORTH_SHARING else min(rows, parallelism_level())
         var source = x.unsafe_ptr()
         var places = indices.unsafe_ptr()
         var shares = weights.unsafe_ptr()
@@ -57,9 +54,9 @@ struct Blend:
                 total += source.unsafe_load[width=width](start + at) * shares.unsafe_load(i)
             return total
 
-        def work(part: Int) {var}:
+        def work(first: Int, stop: Int) {var}:
             var whole = length - length % LANES
-            for row in range(rows * part // parts, rows * (part + 1) // parts):
+            for row in range(first, stop):
                 var result = y.unsafe_ptr().unsafe_offset(row * length)
                 if inner == 1:
                     for at in range(0, whole, LANES):
@@ -73,4 +70,4 @@ struct Blend:
                     for at in range(whole, length):
                         result.unsafe_store(at, across[1](outer, output, at))
 
-        parallelize(work, parts)
+        share_rows(work, rows, rows * length)

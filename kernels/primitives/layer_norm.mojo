@@ -2,16 +2,15 @@
 
 import extensibility
 from extensibility import InputTensor, OutputTensor
-from max.algorithm import parallelize
 from std.math import sqrt
-from std.runtime import parallelism_level
+
+from .tasks import share_rows
 
 comptime F32 = DType.float32
 # Several vectors, so that the additions do not wait for each other.
 comptime LANES = 32
 # A lane adds this many terms in float32 before its total moves to float64.
 comptime BLOCK = 64 * LANES
-comptime WORTH_SHARING = 16384
 
 
 @always_inline
@@ -46,11 +45,10 @@ struct LayerNorm:
         comptime assert target == "cpu", "porttui_layer_norm runs on the CPU only"
         var length = scale.dim_size(0)
         var rows = x.dim_size(0) // length
-        var parts = 1 if x.dim_size(0) < WORTH_SHARING else min(rows, parallelism_level())
 
-        def work(part: Int) {var}:
+        def work(first: Int, stop: Int) {var}:
             var whole = length - length % 8
-            for row in range(rows * part // parts, rows * (part + 1) // parts):
+            for row in range(first, stop):
                 var source = x.unsafe_ptr().unsafe_offset(row * length)
                 var result = y.unsafe_ptr().unsafe_offset(row * length)
                 var mean = mean_of[False](source, length, 0)
@@ -62,4 +60,4 @@ struct LayerNorm:
                 for i in range(whole, length):
                     result.unsafe_store(i, (source.unsafe_load(i) - mean) * factor * scale[i] + bias[i])
 
-        parallelize(work, parts)
+        share_rows(work, rows, 2 * x.dim_size(0))

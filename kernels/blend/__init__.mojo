@@ -1,1 +1,0 @@
-"""Weighted sums of gathers along one axis, as Resize needs."""

@@ -1,1 +1,0 @@
-"""Layer normalisation on the CPU."""
