@@ -1,11 +1,14 @@
 """Run `mojo build`, and put its errors on the user's own lines."""
 
+import contextlib
 import json
 import re
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import psutil
 
 from porttui.errors import MISSING_TOOL, PorttuiError
 from porttui.toolchain import mojo_executable
@@ -60,11 +63,10 @@ def mojo_build(
         *flags,
     ]
     command += ["--diagnostic-format", "json", "--disable-warnings"]
-    try:
-        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=MAX_SECONDS)
-    except subprocess.TimeoutExpired:
-        message = f"the compiler did not finish in {MAX_SECONDS} s; look for a long `comptime` loop"
-        raise BuildFailed([diagnostic(*nowhere, 1, message)]) from None
+    done = _run_within_limit(command)
+    if done is None:
+        message = f"the compiler did not finish in {MAX_SECONDS} CPU seconds; look for a long `comptime` loop"
+        raise BuildFailed([diagnostic(*nowhere, 1, message)])
     if done.returncode == 0:
         return
     printed = (done.stderr + done.stdout).decode(errors="replace")
@@ -77,6 +79,23 @@ def mojo_build(
     unique = list({tuple(item.values()): item for item in found}.values())
     last_words = printed.strip()[-600:] or f"the compiler ended with status {done.returncode}"
     raise BuildFailed(unique[:MAX_DIAGNOSTICS] or [diagnostic(*nowhere, 1, last_words)])
+
+
+def _run_within_limit(command: list[str]) -> subprocess.CompletedProcess[bytes] | None:
+    """None once it has used MAX_SECONDS of CPU. By the clock, a busy machine would fail a good kernel."""
+    with psutil.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        try:
+            while True:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    printed = child.communicate(timeout=1)
+                    return subprocess.CompletedProcess(command, child.returncode, *printed)
+                if sum(child.cpu_times()[:2]) > MAX_SECONDS:
+                    return None
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
 
 
 def _errors(printed: str) -> list[list[tuple[str, int, int, str]]]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from porttui.files import digest, file_digest, read_json, replacing, write_json
 from porttui.project.settings import results_folder
 from porttui.toolchain import cache_folder, host_target, version
-from porttui.workbench.compiler import Package, mojo_build
+from porttui.workbench.compiler import BuildFailed, Package, mojo_build
+from porttui.workbench.light_foreach import lightened, may_have_caused
 
 _SHARED = ["--emit", "shared-lib"]
 _SANITIZED = ["--sanitize", "address", "-g1"]
@@ -20,7 +21,8 @@ def start_build(
 ) -> tuple[Path, Future[None]]:
     """The library's path, and its build, which may be running already. That raises BuildFailed."""
     flags = _SHARED + _SANITIZED * sanitize
-    contents = [sorted(package.sources.items()) for package in packages]
+    tried = list(packages) if sanitize else lightened(packages)
+    contents = [sorted(package.sources.items()) for package in tried]
     library = (
         cache_folder() / "shims" / f"{digest(source, contents, flags, version('mojo'), host_target())}.so"
     )
@@ -31,7 +33,12 @@ def start_build(
             return
         # In the cache, where `porttui clean` finds what a cancelled build leaves.
         with replacing(library) as partial, tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            mojo_build(source, packages, Path(folder), partial, flags)
+            try:
+                mojo_build(source, tried, Path(folder), partial, flags)
+            except BuildFailed as failure:
+                if tried == list(packages) or not may_have_caused(failure, packages):
+                    raise
+                mojo_build(source, packages, Path(folder), partial, flags)
             write_json(library.with_suffix(".json"), {"digest": file_digest(partial)})
 
     if library in _started:
