@@ -15,6 +15,16 @@ comptime RUN = 6
 
 
 @fieldwise_init
+struct Lines[dtype: DType](ImplicitlyCopyable):
+    """A ring of `count` lines, which may be the whole batch. A sample's line i is at `(first + i) % count`.
+    """
+
+    var data: Data[Self.dtype]
+    var count: Int
+    var first: Int
+
+
+@fieldwise_init
 struct Window[dtype: DType](ImplicitlyCopyable):
     """The taps that some neighbouring outputs all have inside the input. Steps are in elements."""
 
@@ -22,6 +32,8 @@ struct Window[dtype: DType](ImplicitlyCopyable):
     var weights: Data[Self.dtype]
     var lines: Int
     var taps: Int
+    var x_line: Int
+    var x_ring: Int
     var x_line_step: Int
     var x_tap_step: Int
     var x_output_step: Int
@@ -31,8 +43,11 @@ struct Window[dtype: DType](ImplicitlyCopyable):
     @always_inline
     def sums[run: Int](self, channel: Int, count: Int) -> Array[Lanes[Self.dtype], run]:
         var totals = Array[Lanes[Self.dtype], run](fill=0)
+        var x_line = self.x_line
         for line in range(self.lines):
-            var source = self.x.unsafe_offset(line * self.x_line_step + channel)
+            var source = self.x.unsafe_offset(x_line + channel)
+            x_line += self.x_line_step
+            x_line -= self.x_ring if x_line >= self.x_ring else 0
             var weights = self.weights.unsafe_offset(line * self.weight_line_step + channel)
             for _ in range(self.taps):
                 var weight = weights.unsafe_load[width=PANEL](0)
@@ -59,20 +74,23 @@ def convolve_run[dtype: DType, //, run: Int](taps: Window[dtype], channels: Int,
 @no_inline
 def convolve_line[
     dtype: DType
-](image: Data[dtype], weights: Data[dtype], g: Geometry, line: Int, finish: Finish[dtype], row: Int):
+](image: Lines[dtype], weights: Data[dtype], g: Geometry, line: Int, finish: Finish[dtype], row: Int):
     var channels = g.groups
     var padded = align_up(channels, PANEL)
     var first_line, lines = g.lines.taps_inside(line)
+    var length = g.pixels.size * channels
+    var x_line = (image.first + g.lines.source(line, first_line)) % image.count * length
     var pixel = 0
     while pixel < g.pixels.outputs:
         var first, taps = g.pixels.taps_inside(pixel)
-        var corner = g.lines.source(line, first_line) * g.pixels.size + g.pixels.source(pixel, first)
         var window = Window(
-            image.unsafe_offset(corner * channels),
+            image.data.unsafe_offset(g.pixels.source(pixel, first) * channels),
             weights.unsafe_offset((first_line * g.pixels.taps + first) * padded),
             lines,
             taps,
-            g.lines.dilation * g.pixels.size * channels,
+            x_line,
+            image.count * length,
+            g.lines.dilation * length,
             g.pixels.dilation * channels,
             g.pixels.stride * channels,
             g.pixels.taps * padded,
@@ -98,7 +116,7 @@ def convolve_channels[dtype: DType](x: Data[dtype], weights: Data[dtype], g: Geo
     def work(first: Int, stop: Int) {var}:
         for task in range(first, stop):
             var sample, line = divmod(task, g.lines.outputs)
-            var image = x.unsafe_offset(sample * g.lines.size * g.pixels.size * g.groups)
+            var image = Lines(x, g.samples * g.lines.size, sample * g.lines.size)
             convolve_line(image, weights, g, line, finish, task * g.pixels.outputs)
 
     share_rows(work, g.samples * g.lines.outputs, g.outputs() * g.taps() * g.groups)

@@ -25,6 +25,17 @@ def winograd(t):
         t.results[f"conv {i}"] = prim_cases.epilogue(t, y, 1)
 
 
+def expansions(t):
+    for i in range(10):
+        channels, filters, taps = t.pick(2, 20), t.pick(60, 100), t.pick(1, 5, 2)
+        x = t.random(t.pick(1, 3), channels, *t.pick(48, 60, 2))
+        wide = px.conv(x, t.weight(filters, channels, 1, 1), (1, 1), [(0, 0)] * 2, (1, 1))
+        wide = px.apply(["relu", "silu"][i % 2], wide + t.weight(filters, 1, 1))
+        pads = [tuple(t.pick(0, 6, 2)) for _ in range(2)]
+        y = px.conv(wide, t.weight(filters, 1, *taps), t.pick(1, 3, 2), pads, t.pick(1, 2, 2), filters)
+        t.results[f"conv expanded {i}"] = prim_cases.epilogue(t, y, 1)
+
+
 def traced(*families):
     trace = prim_cases.Trace()
     for family in families:
@@ -70,9 +81,9 @@ def check(trace, executable):
 
 
 def test_quick_build():
-    trace = traced(*prim_cases.FAMILIES, winograd)
+    trace = traced(*prim_cases.FAMILIES, winograd, expansions)
     executable = quick(trace)
-    tuned = ("conv", "depthwise", "winograd", "attention", "blend", "layer_norm")
+    tuned = ("conv", "depthwise", "winograd", "expansion", "attention", "blend", "layer_norm")
     assert {f"porttui_{name}" for name in tuned} <= kernels_of(executable)
     prepare([executable])
     check(trace, executable)

@@ -71,7 +71,8 @@ def test_a_residual_block_is_one_call_per_convolution():
     x = px.apply("relu", conv(t, t.random(1, 3, 8, 8)) * t.weight(8, 1, 1) + t.weight(8, 1, 1))
     y = px.clip(conv(t, px.pad(x, [(0, 0)] * 4), groups=8), 0, 6)
     y = px.apply("relu", conv(t, px.concat([y, x], 1), kernel=1) + x)
-    assert work(simplify([y])) == {"transpose": 2, "concat": 1, "porttui_conv": 2, "porttui_depthwise": 1}
+    layout = {"porttui_strided_copy": 1, "concat": 1, "transpose": 1}
+    assert work(simplify([y])) == {**layout, "porttui_conv": 2, "porttui_depthwise": 1}
 
 
 def test_a_result_that_is_used_twice_is_not_fused_away():
@@ -161,6 +162,18 @@ def test_a_variant_picks_the_kernel(variant, size, kernel):
     with px.labelled(7):
         y = conv(t, t.random(1, 32, size, size), 32)
     assert work(simplify([y], variants={7: variant}, winograd=True))[kernel] == 1
+
+
+@pytest.mark.parametrize(("size", "is_shared", "calls"), [(56, False, 1), (14, False, 2), (56, True, 2)])
+def test_an_expansion_joins_its_depthwise_convolution_if_large_and_unshared(size, is_shared, calls):
+    t = Trace()
+    with px.labelled(1):
+        wide = px.conv(t.random(1, 8, size, size), t.weight(48, 8, 1, 1), (1, 1), [(0, 0)] * 2, (1, 1))
+    with px.labelled(2):
+        y = px.conv(wide, t.weight(48, 1, 3, 3), (1, 1), [(1, 1)] * 2, (1, 1), 48)
+    steps = run_time_order(simplify([y, wide] if is_shared else [y], winograd=True))
+    dense = [step for step in steps if step.op == "custom" and step.params["kernel"].package.name == "dense"]
+    assert [step.labels for step in dense] == ([(1, 2)] if calls == 1 else [(1,), (2,)])
 
 
 def test_a_gpu_keeps_maxs_own_products():

@@ -14,11 +14,13 @@ from ..movement import broadcast, concat, full, pad, reshape, transpose
 from ..tensor import Tensor, constant, labelled
 from ..views import merged_axes, strided_copy, view_of
 from .epilogue import ACTIVATIONS, Epilogue, absorbed, opened
-from .rewriting import rewrite, site_of
+from .rewriting import credited, rebuilt, rewrite, site_of
 
 PANEL = 16
 # As in kernels/dense/winograd.mojo.
 WINOGRAD_POINTS = (0, 0.625, -0.625, 1.5, -1.5)
+# Half a megabyte of floats, which is a small second-level cache.
+_CACHED_ELEMENTS = 2**17
 _UNIT_AXIS = (1, 1, 1, 1, 0, 1)
 
 
@@ -38,9 +40,10 @@ def use_dense_kernels(outputs: Sequence[Tensor], variants: Mapping[int, str], wi
         is_wanted = variant_of(product) == "winograd" or (
             winograd and variant_of(product) == "tuned" and _winograd_pays(product)
         )
-        return _as_kernel(t, is_wanted and _allows_winograd(product))
+        return _call(t, *_operands(t, is_wanted and _allows_winograd(product)))
 
-    return rewrite(rewrite(outputs, gather), as_kernel)
+    gathered = rewrite(outputs, gather)
+    return rewrite(rewrite(gathered, _as_expansion) if winograd else gathered, as_kernel)
 
 
 def window_geometry(t: Tensor, kernel: Sequence[int]) -> list[int]:
@@ -111,7 +114,43 @@ def _turned(x: Tensor) -> Tensor:
         return strided_copy(reshape(base, [base.size]), offset, merged_axes(x.shape, strides))
 
 
-def _as_kernel(t: Tensor, winograd: bool) -> Tensor:
+def _is_depthwise(product: Tensor) -> bool:
+    x = product.inputs[0]
+    return (
+        product.op == "conv"
+        and product.params["groups"] == product.shape[-1] == x.shape[-1] > 1
+        and x.rank <= 4
+    )
+
+
+def _as_expansion(t: Tensor, uses: Counter[Tensor]) -> Tensor | None:
+    """A 1x1 convolution with the depthwise one after it, where the image between them outgrows the cache."""
+    wide = t.inputs[0]
+    if any(x.op != "dense" or len(x.inputs) != 2 or x.rank != 4 or x.dtype != np.float32 for x in (t, wide)):
+        return None
+    first, second = (x.params["epilogue"].product for x in (wide, t))
+    if uses[wide] != 1 or first.op != "conv" or first.shape != wide.shape or not _is_depthwise(second):
+        return None
+    p, weights = first.params, first.inputs[1]
+    is_pointwise = (p["groups"], p["strides"], weights.shape[1:-1]) == (1, (1, 1), (1, 1))
+    # Each line reads all the weights, so they must be few, and the line long.
+    pays = wide.size >= _CACHED_ELEMENTS and weights.size <= _CACHED_ELEMENTS // 4 and wide.shape[2] >= 24
+    if not (is_pointwise and pays) or any(map(any, p["pads"])):
+        return None
+    both = credited(rebuilt(t, t.inputs), wide)
+    with labelled(*both.labels):
+        x, panels, panel_columns, _, panel_geometry = _operands(wide, False)[1]
+        _, filters, columns, _, geometry = _operands(both, False)[1]
+        return _call(t, "expansion", [x, panels, panel_columns, panel_geometry, filters, columns, geometry])
+
+
+def _call(t: Tensor, kernel: str, operands: Sequence[Tensor]) -> Tensor:
+    flat = [reshape(tensor, [tensor.size]) for tensor in operands]
+    return reshape(custom(library_kernel("dense", kernel), flat, [(t.dtype, [t.size])])[0], t.shape)
+
+
+def _operands(t: Tensor, winograd: bool) -> tuple[str, list[Tensor]]:
+    """The kernel for a dense tensor, and its input, weights, columns, residual and geometry."""
     x, weights, *residual = t.inputs
     e: Epilogue = t.params["epilogue"]
     kernel, filters = "conv", t.shape[-1]
@@ -129,7 +168,7 @@ def _as_kernel(t: Tensor, winograd: bool) -> Tensor:
         sizes = [x.shape[0], groups, depth, filters // groups, x.shape[-1], depth, filters, filters // groups]
         weights = reshape(weights, (filters, -1))
         weights = weights if e.scale is None else weights * e.scale[:, None]
-        if groups == filters == x.shape[-1] > 1 and x.rank <= 4:
+        if _is_depthwise(e.product):
             kernel, groups, weights = "depthwise", 1, _whole_panels(transpose(weights, (1, 0)))
         elif winograd:
             kernel, weights = "winograd", _packed(_winograd_filters(reshape(weights, (filters, 9, depth))))
@@ -137,12 +176,5 @@ def _as_kernel(t: Tensor, winograd: bool) -> Tensor:
             weights = _packed(transpose(reshape(weights, (groups, filters // groups, -1)), (0, 2, 1)))
     finish = [e.bias is not None, bool(residual), ACTIVATIONS.index(e.activation), site_of(t.labels)]
     x = _turned(x)
-    inputs = [
-        x,
-        weights,
-        _columns(e, groups),
-        *(residual or [x]),
-        constant([*axes, *sizes, *finish], np.int64),
-    ]
-    flat = [reshape(tensor, [tensor.size]) for tensor in inputs]
-    return reshape(custom(library_kernel("dense", kernel), flat, [(t.dtype, [t.size])])[0], t.shape)
+    geometry = constant([*axes, *sizes, *finish], np.int64)
+    return kernel, [x, weights, _columns(e, groups), *(residual or [x]), geometry]

@@ -1,0 +1,91 @@
+"""A 1x1 convolution and the depthwise one after it, a line at a time: what lies between stays in cache."""
+
+import extensibility
+from extensibility import InputTensor, OutputTensor
+
+from .depthwise import Lines, convolve_line
+from .finish import Finish
+from .geometry import Geometry, workers_for
+from .product import multiply
+from .site import Site
+from .tasks import TASKS_PER_WORKER, share
+from .tile import Data, Matrix, Scratch, untracked
+
+comptime F32 = DType.float32
+
+
+@no_inline
+def expand_and_convolve(
+    x: Matrix[F32],
+    panels: Data[F32],
+    expansion: Finish[F32],
+    filters: Data[F32],
+    g: Geometry,
+    finish: Finish[F32],
+):
+    """`g` describes the depthwise convolution."""
+    var lines = g.samples * g.lines.outputs
+    var workers = min(workers_for(g.outputs() * g.groups * (x.stride + g.taps())), lines)
+    var tasks = min(lines, workers * TASKS_PER_WORKER)
+    var span = (g.lines.taps - 1) * g.lines.dilation + 1
+    var length = g.pixels.size * g.groups
+    var rings = Scratch[F32](span * length, workers)
+    # For each worker: the task that would follow its last, and the input line after the last in its ring.
+    var progress = Scratch[DType.int64](2, workers)
+    for worker in range(workers):
+        progress.of(worker).unsafe_store(0, -1)
+
+    def work(task: Int, worker: Int) {imm}:
+        var state = progress.of(worker)
+        var top = Int(state.unsafe_load(1)) if Int(state.unsafe_load(0)) == task else 0
+        var to_ring = expansion
+        for row in range(lines * task // tasks, lines * (task + 1) // tasks):
+            var sample, line = divmod(row, g.lines.outputs)
+            var ring = Lines(rings.of(worker), span, sample * g.lines.size)
+            var start = g.lines.source(line, 0)
+            top = max(top, ring.first + max(start, 0))
+            while top < ring.first + min(start + span, g.lines.size):
+                to_ring.y = Matrix(ring.data.unsafe_offset(top % span * length), g.groups)
+                multiply(
+                    x.moved(top * g.pixels.size, 0), g.pixels.size, x.stride, panels, 0, g.groups, to_ring
+                )
+                top += 1
+            # Lines of padding must not carry `top` into the next sample.
+            top = min(top, ring.first + g.lines.size)
+            convolve_line(ring, filters, g, line, finish, row * g.pixels.outputs)
+        state.unsafe_store(0, Int64(task + 1))
+        state.unsafe_store(1, Int64(top))
+
+    share(work, tasks, workers)
+    _ = rings^
+    _ = progress^
+
+
+@extensibility.register("porttui_expansion")
+struct Expansion:
+    @staticmethod
+    def execute[
+        target: StaticString
+    ](
+        y: OutputTensor[dtype=F32, rank=1, ...],
+        x: InputTensor[dtype=F32, rank=1, ...],
+        panels: InputTensor[dtype=F32, rank=1, ...],
+        panel_columns: InputTensor[dtype=F32, rank=1, ...],
+        panel_geometry: InputTensor[dtype=DType.int64, rank=1, ...],
+        filters: InputTensor[dtype=F32, rank=1, ...],
+        columns: InputTensor[dtype=F32, rank=1, ...],
+        geometry: InputTensor[dtype=DType.int64, rank=1, ...],
+    ):
+        """The operands of `porttui_conv`, then those of `porttui_depthwise`. Neither has a residual."""
+        comptime assert target == "cpu", "porttui_expansion runs on the CPU only"
+        var first = Geometry(panel_geometry)
+        var g = Geometry(geometry)
+        with Site(geometry[29]):
+            expand_and_convolve(
+                Matrix(untracked(x.unsafe_ptr()), first.channels),
+                untracked(panels.unsafe_ptr()),
+                first.finish(y, panel_columns, x),
+                untracked(filters.unsafe_ptr()),
+                g,
+                g.finish(y, columns, x),
+            )
