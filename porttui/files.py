@@ -1,9 +1,8 @@
-"""Atomic writes and content digests."""
+"""Atomic writes and content digests. Exports ship this file, so it imports only the standard library."""
 
 import hashlib
 import json
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +17,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a sibling path to write; it replaces `path` only if the block finishes."""
     path = path.resolve()  # Write through a symlink, not over it.
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{path.name}")
+    partial = path.with_name(f"{PARTIAL}{os.urandom(4).hex()}-{path.name}")
     try:
         yield partial
         if path.exists():

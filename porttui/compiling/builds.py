@@ -1,4 +1,4 @@
-"""The two builds of a trace."""
+"""Make a trace ready to run: schedule it, compile what the store lacks, and load it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
@@ -12,15 +12,11 @@ from porttui.compiling import store
 from porttui.compiling.compiler import compile_into_store
 from porttui.compiling.failures import CompileError
 from porttui.prims.buffers import to_array, to_buffer, type_of
+from porttui.prims.builds import inputs_of, scheduled
 from porttui.prims.executable import Executable
-from porttui.prims.generic import op_by_op
-from porttui.prims.passes import simplify
 from porttui.prims.program import Program
-from porttui.prims.schedule import whole_graph
-from porttui.prims.tensor import Array, Tensor, in_order
+from porttui.prims.tensor import Array, Tensor
 from porttui.toolchain import cache_folder
-
-MODES = ("quick", "optimised")
 
 
 def build(
@@ -31,9 +27,7 @@ def build(
     variants: Mapping[int, str] | None = None,
 ) -> Executable:
     """Nothing is compiled until `prepare`. `variants` is as for `simplify`."""
-    schedule = op_by_op if mode == "quick" else whole_graph
-    simplified = simplify(outputs, device != "cpu", variants, winograd=mode != "quick")
-    return Executable(schedule(inputs, simplified), device)
+    return Executable(scheduled(inputs, outputs, device != "cpu", mode, variants), device)
 
 
 @cache
@@ -101,7 +95,7 @@ class MaxEvaluator:
         self.device = device
 
     def compute(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        inputs = [t for t in in_order(tensors, lambda t: not t.is_constant) if t.op == "input"]
+        inputs = inputs_of(tensors)
         executable = build(inputs, tensors, self.device)
         prepare([executable])
         results = executable(*(to_buffer(t.data, self.device) for t in inputs))

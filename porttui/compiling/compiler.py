@@ -1,8 +1,5 @@
 """Compile all that is missing at once, and find out which programs are to blame if that fails."""
 
-import pickle
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -12,11 +9,11 @@ from pathlib import Path
 
 from porttui import progress
 from porttui.compiling import store
-from porttui.compiling.child import WHOLE_COMPILE, Request
 from porttui.compiling.failures import MojoError
 from porttui.compiling.packages import precompiled
 from porttui.errors import CHECK_FAILED, PorttuiError
-from porttui.files import read_json
+from porttui.prims.compiler import WHOLE_COMPILE, Request, run_compiler
+from porttui.prims.packages import packages_of
 from porttui.prims.program import Program
 from porttui.text import plural
 from porttui.toolchain import KERNEL_LIBRARY, configure_environment
@@ -45,35 +42,27 @@ def compiled(
     started = time.monotonic()
     text = f"compiling {plural(len(programs), 'graph')} for MAX"
     progress.step(text)
-    folders = sorted(
-        {source for program in programs.values() for source in program.sources() if source.is_dir()}
-    )
-    request = Request(
-        dict(programs), {folder: precompiled(folder) for folder in folders}, device, architecture
-    )
+    packages = {folder: precompiled(folder) for folder in packages_of(programs.values())}
     with tempfile.TemporaryDirectory(prefix="porttui-") as scratch:
-        folder = Path(scratch)
-        (folder / "request.pickle").write_bytes(pickle.dumps(request))
-        command = [sys.executable, "-P", "-m", "porttui.compiling.child", scratch]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        raise_if_interrupted("The MAX compiler", done.returncode, done.stderr)
-        if done.returncode == 1:  # Not the program's fault.
-            cause = done.stderr.strip().rpartition("\n")[2][-300:] or describe_exit(done.returncode)
+        request = Request(dict(programs), packages, device, architecture)
+        mef, errors, status, printed = run_compiler(request, Path(scratch))
+        raise_if_interrupted("The MAX compiler", status, printed)
+        if status == 1:  # Not the program's fault.
+            cause = printed.strip().rpartition("\n")[2][-300:] or describe_exit(status)
             raise PorttuiError(
                 f"The MAX compiler stopped: {cause}", "Check free memory and disk.", CHECK_FAILED
             )
-        errors = read_json(folder / "errors.json")
-        if done.returncode:
-            errors = {WHOLE_COMPILE: f"the compiler crashed ({describe_exit(done.returncode)})"}
+        if status:
+            errors = {WHOLE_COMPILE: f"the compiler crashed ({describe_exit(status)})"}
         if WHOLE_COMPILE in errors:  # Some errors are only printed.
-            printed = [
-                line for line in done.stderr.splitlines() if "error" in line or "constraint failed" in line
+            telling = [
+                line for line in printed.splitlines() if "error" in line or "constraint failed" in line
             ]
-            errors[WHOLE_COMPILE] = "\n".join([errors[WHOLE_COMPILE], *printed])
+            errors[WHOLE_COMPILE] = "\n".join([errors[WHOLE_COMPILE], *telling])
         raise_if_interrupted("The MAX compiler", len(errors), "\n".join(errors.values()))
         totals.graphs += len(programs)
         totals.seconds += time.monotonic() - started
-        yield folder / "graphs.mef", errors
+        yield mef, errors
 
 
 def _is_the_users(program: Program) -> bool:
@@ -109,9 +98,8 @@ def compile_into_store(programs: dict[str, Program], device: str) -> None:
 
 def _syntax_error(program: Program) -> str | None:
     try:
-        for source in program.sources():
-            if source.is_dir():
-                precompiled(source)
+        for folder in packages_of([program]):
+            precompiled(folder)
     except MojoError as error:
         return error.message
     return None

@@ -19,7 +19,7 @@ from porttui.graph.nodes import op_name, origin, static_shape, used_values
 from porttui.importing.dynamic import example_sizes
 from porttui.importing.inference import dims_of
 from porttui.planning.port import Port
-from porttui.prims.program import source_files
+from porttui.prims.packages import copy_package
 from porttui.prims.tensor import DTYPES
 from porttui.running import Hybrid
 from porttui.standalone.files import FORMAT, seal
@@ -70,8 +70,8 @@ def write_code(package: Path, port: Port, exported: Port) -> Arrays:
         write_text(package / "lowerings" / name, text)
 
     kernels = kernels_named(lowerings.values()) | _kernels_of_primitives(port)
-    for file in (file for name in kernels for file in source_files(KERNEL_LIBRARY / name)):
-        copy_file(file, package / "kernels" / file.relative_to(KERNEL_LIBRARY))
+    for name in kernels:
+        copy_package(KERNEL_LIBRARY / name, package / "kernels" / name)
     for extension, folder in translator.user_code.folders.items():
         for name, text in extension.sources.items():
             write_text(package / "kernels" / folder / name, text)
@@ -80,8 +80,8 @@ def write_code(package: Path, port: Port, exported: Port) -> Arrays:
         for file in (PACKAGE / source).rglob("*.py"):
             if file.name not in SERVER_FILES:
                 copy_file(file, package / folder / file.relative_to(PACKAGE / source))
-    for name in ("__init__.py", "compare.py"):
-        copy_file(PACKAGE / "checking" / name, package / "checking" / name)
+    for name in ("checking/__init__.py", "checking/compare.py", "files.py", "variants.py"):
+        copy_file(PACKAGE / name, package / name)
     for name in ("__init__.py", "__main__.py", "build.py", "selftest.py"):
         copy_file(TEMPLATES / "export" / f"{name}.tmpl", package / name)
     return {

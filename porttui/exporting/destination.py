@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from porttui.errors import PorttuiError
-from porttui.files import file_digest, read_json, write_atomically
+from porttui.files import PARTIAL, file_digest, read_json, write_atomically
 
 RECORD = ".porttui-export.json"
 FORMAT = 1
@@ -86,7 +86,7 @@ def check_destination(folder: Path, new: tuple[str, ...] = ()) -> dict[str, list
 def staging(folder: Path) -> Iterator[Path]:
     """An empty folder beside it, which is removed afterwards."""
     beside = next((parent for parent in folder.parents if parent.exists()), folder)
-    with tempfile.TemporaryDirectory(dir=beside, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=beside, prefix=PARTIAL) as scratch:
         yield Path(scratch)
 
 

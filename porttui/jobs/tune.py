@@ -6,12 +6,12 @@ from typing import Any
 from porttui.graph.selection import EVERYTHING, resolve
 from porttui.planning.report import refresh
 from porttui.profiling.figures import in_words
-from porttui.project.settings import VARIANTS
 from porttui.reference.custom_ops import register
 from porttui.running.checked import open_tested_port
 from porttui.text import plural
 from porttui.tuning.choosing import record_variants, whole_model_gain
 from porttui.tuning.ways import contests, hold
+from porttui.variants import VARIANTS
 
 
 def run(folder: Path, op: str | None = None, builtin: bool = False) -> dict[str, Any]:

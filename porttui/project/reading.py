@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from porttui.errors import PorttuiError
-from porttui.project.settings import FILE_NAME, FORMAT, USES, VARIANTS, ImageSettings, OpChoice, Project
+from porttui.project.settings import FILE_NAME, FORMAT, USES, ImageSettings, OpChoice, Project
 from porttui.text import did_you_mean
+from porttui.variants import VARIANTS
 
 MAX_BYTES = 2**20
 # Each glob is tried on each module of the model.

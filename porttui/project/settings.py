@@ -8,7 +8,6 @@ from porttui.files import write_atomically
 FILE_NAME = "port.toml"
 FORMAT = 1
 USES = ("auto", "torch", "max", "mojo")
-VARIANTS = ("tuned", "direct", "winograd", "builtin")
 
 
 @dataclass(frozen=True)

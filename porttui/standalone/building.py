@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .. import prims as px
+from ..files import PARTIAL
 from ..prims.buffers import to_array, to_buffer
+from ..prims.builds import inputs_of
 from ..prims.evaluation import evaluating
 from ..prims.executable import Executable
 from ..prims.in_numpy import evaluate
@@ -23,7 +25,7 @@ from .files import FORMAT, WEIGHTS, check_seal, manifest, seal, sources_digest
 from .graphs import Graphs
 from .plans import plan_of
 from .targets import architecture_of, target
-from .tracing import inputs_of, schedule_of, trace
+from .tracing import schedule_of, trace
 from .weights import Weights
 
 # A size of 1 needs fewer graphs than others, and a sum of more than 1,024 terms needs more.
@@ -44,7 +46,7 @@ def build(folder: Path, device: str, virtual: str | None = None) -> None:
     # A graph of fixed sizes is of no use at any other size than a probe's.
     programs += [program for schedule in probes for program in schedule.programs() if _is_generic(program)]
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=PARTIAL) as scratch:
         (made := Path(scratch) / "build").mkdir()
         compile_graphs(keyed(programs), made / "graphs.mef", device, virtual)
         constants = (t for schedule in schedules for t, _ in schedule.constants.values())

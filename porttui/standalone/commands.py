@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..files import replacing
 from .errors import InputError, PackageError
 from .files import NAME, manifest
 from .loading import load, shipped_build
@@ -61,19 +62,12 @@ def _read_inputs(path: Path) -> dict[str, Any]:
 
 def _write_outputs(path: Path, arrays: dict[str, Any]) -> None:
     """`numpy.savez` takes names as keywords, so it cannot save an output named "file"."""
-    import secrets
-
     import numpy as np
 
-    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
-    try:
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
 
 
 def run() -> bool:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from max.driver import Buffer
 
+from ..files import digest
 from ..prims.buffers import to_buffer
 from ..prims.executable import folded
 from ..prims.in_numpy import evaluate
 from ..prims.tensor import Tensor, dtype_named, in_order
-from .files import digest
 from .weights import Keyed, mapped
 
 _ALIGNMENT = 64

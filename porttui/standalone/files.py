@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..files import digest
 from .errors import PackageError
 
 # Of manifest.json and of each build.json.
@@ -39,10 +40,6 @@ def cache_folder() -> Path:
     if chosen := os.environ.get(f"{NAME.upper()}_CACHE"):
         return Path(chosen).expanduser().resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "porttui-exports" / NAME
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
 def seal(path: Path) -> dict[str, Any]:

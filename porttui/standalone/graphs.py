@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from max.engine import InferenceSession, read
 
+from ..files import digest
 from ..prims.buffers import device_named
-from .files import NAME, cache_folder, digest, seal
+from .files import NAME, cache_folder, seal
 from .targets import architecture_of, target
 
 if TYPE_CHECKING:

@@ -5,18 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..files import digest
 from .errors import PackageError
-from .files import (
-    NAME,
-    ROOT,
-    WEIGHTS,
-    cache_folder,
-    check_seal,
-    digest,
-    manifest,
-    read_record,
-    sources_digest,
-)
+from .files import NAME, ROOT, WEIGHTS, cache_folder, check_seal, manifest, read_record, sources_digest
 from .targets import architecture_of, mismatch, target
 
 if TYPE_CHECKING:

@@ -111,7 +111,8 @@ class _Evaluator:
         self._model = model
 
     def compute(self, tensors: Sequence[Tensor], run: Any = None) -> list[Tensor]:
-        from .tracing import inputs_of, schedule_of
+        from ..prims.builds import inputs_of
+        from .tracing import schedule_of
 
         inputs = inputs_of(tensors)
         executable = self._model._loaded(schedule_of(inputs, tensors, self._model.device != "cpu", "quick"))

@@ -4,14 +4,12 @@ import importlib
 from collections.abc import Sequence
 
 from ..prims import Declined, Tensor
-from ..prims.generic import op_by_op
-from ..prims.passes import simplify
-from ..prims.schedule import Schedule, whole_graph
-from ..prims.tensor import in_order
+from ..prims.builds import scheduled
+from ..prims.schedule import Schedule
+from ..variants import VARIANTS
 from .errors import InputError
 from .files import NAME, manifest
 from .weights import Weights
-from .writing import VARIANTS
 
 
 def trace(weights: Weights, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -26,9 +24,4 @@ def trace(weights: Weights, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def schedule_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor], on_gpu: bool, build: str) -> Schedule:
-    simplified = simplify(outputs, on_gpu, dict(enumerate(VARIANTS)), winograd=build == "optimised")
-    return (whole_graph if build == "optimised" else op_by_op)(inputs, simplified)
-
-
-def inputs_of(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [t for t in in_order(tensors, lambda t: not t.is_constant) if t.op == "input"]
+    return scheduled(inputs, outputs, on_gpu, build, dict(enumerate(VARIANTS)))

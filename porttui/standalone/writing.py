@@ -7,11 +7,10 @@ from typing import Any
 from .. import prims as px
 from ..prims import Tensor
 from ..prims.tensor import dtype_named, in_order
+from ..variants import VARIANTS
 from .files import ROOT
 
 Outputs = Sequence[tuple[str, Sequence[int | None]]]
-# The place of each here is the label of the primitives that use it.
-VARIANTS = ("builtin", "direct", "winograd")
 
 
 def const(value: Any, dtype: str) -> Tensor:

@@ -1,9 +1,7 @@
 """A standalone script with its data, for a bug report."""
 
-import io
 import itertools
 import re
-import shutil
 import tempfile
 from pathlib import Path
 from string import Template
@@ -14,11 +12,12 @@ import onnx_ir as ir
 from porttui.checking.compare import TOLERANCES
 from porttui.compiling.packages import precompiled
 from porttui.errors import PorttuiError
+from porttui.files import PARTIAL
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import describe, op_name
 from porttui.planning.port import Port
 from porttui.prims.in_numpy import evaluate
-from porttui.prims.program import source_files
+from porttui.prims.packages import copy_package, packages_of
 from porttui.reference.custom_ops import register
 from porttui.toolchain import TEMPLATES, version
 from porttui.verifying.bisecting import reference_values, segment_of
@@ -61,7 +60,7 @@ def write_repro(port: Port, nodes: list[ir.Node], inputs: Arrays, folder: Path) 
             "numpy alone cannot hold this op's bfloat16 tensors.", "Export the model in float32."
         )
 
-    packages = [source for source in call.program.sources() if source.is_dir()]
+    packages = packages_of([call.program])
     lines = as_python(call.program, {package: precompiled(package) for package in packages})
     about = [f"{op_name(n)}({', '.join(describe(v) for v in n.inputs if v is not None)})" for n in nodes]
     limits = [
@@ -75,15 +74,11 @@ def write_repro(port: Port, nodes: list[ir.Node], inputs: Arrays, folder: Path) 
         body="\n".join(f"    {line}" for line in lines),
     )
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
         (draft := Path(scratch) / "repro").mkdir()
         (draft / "repro.py").write_text(script)
-        np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **data)
-        (draft / "data.npz").write_bytes(content.getvalue())
+        np.savez_compressed(draft / "data.npz", allow_pickle=False, **data)
         for index, package in enumerate(packages):
-            for file in source_files(package):
-                copy = draft / f"kernels_{index}" / file.relative_to(package)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
+            copy_package(package, draft / f"kernels_{index}")
         draft.rename(folder)
     return folder / "repro.py"

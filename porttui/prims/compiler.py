@@ -1,33 +1,62 @@
-"""Compile programs in a process of their own: MAX never frees a compile's memory.
-
-Its one argument is a folder. It reads request.pickle there, and writes graphs.mef and errors.json.
-"""
+"""Compile programs into one MEF, in a process of their own: MAX never frees a compile's memory."""
 
 import os
 import pickle
+import subprocess
 import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from max import driver
 
-from porttui.files import digest, write_json
-from porttui.prims.program import Program
+from ..files import digest, read_json, write_json
+from .program import Program
 
+# In place of a program's name, for an error that could be any program's.
+WHOLE_COMPILE = "*"
 # GPU architecture prefixes, and the API that each is compiled for.
 _APIS = {"sm_": "cuda", "gfx": "hip"}
-WHOLE_COMPILE = "*"
+_REQUEST, _ERRORS, _MEF = "request.pickle", "errors.json", "graphs.mef"
+# The child imports this very copy of the package, and nothing else from the folder that holds it.
+_START = f"""
+import sys
+sys.path.insert(0, sys.argv[1])
+import {__name__.partition(".")[0]}
+del sys.path[0]
+from {__name__} import in_child
+in_child(sys.argv[2])
+"""
 
 
 @dataclass
 class Request:
+    # By the names that their graphs get.
     programs: dict[str, Program]
+    # Each Mojo package's folder, and its precompiled file.
     packages: dict[Path, Path]
     device: str
     # Such as "sm_90": compile for a GPU that this machine need not have.
     architecture: str | None = None
+
+
+class Outcome(NamedTuple):
+    """`mef` exists only if `status` is 0 and there are no errors."""
+
+    mef: Path
+    errors: dict[str, str]
+    # The process's exit status, and its stderr.
+    status: int
+    printed: str
+
+
+def run_compiler(request: Request, scratch: Path) -> Outcome:
+    """`scratch` is an empty folder, which gets the MEF."""
+    (scratch / _REQUEST).write_bytes(pickle.dumps(request))
+    command = [sys.executable, "-P", "-c", _START, str(Path(__file__).parents[2]), str(scratch)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    return Outcome(scratch / _MEF, read_json(scratch / _ERRORS), done.returncode, done.stderr)
 
 
 def _describe(error: BaseException, sources: list[Path]) -> str:
@@ -37,8 +66,10 @@ def _describe(error: BaseException, sources: list[Path]) -> str:
     return (f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else "") + str(error).strip()
 
 
-def main(folder: Path) -> None:
-    request: Request = pickle.loads((folder / "request.pickle").read_bytes())
+def in_child(scratch: str) -> None:
+    from max import driver
+
+    request: Request = pickle.loads(Path(scratch, _REQUEST).read_bytes())
     if request.architecture:  # This must come before any device is made.
         driver.set_virtual_device_api(_APIS[request.architecture[:3]])
         driver.set_virtual_device_target_arch(request.architecture)
@@ -47,8 +78,8 @@ def main(folder: Path) -> None:
     from max.engine import InferenceSession
     from max.graph import DeviceRef, Graph, Module, ops
 
-    from porttui.prims.buffers import device_named
-    from porttui.prims.in_max import add_graph
+    from .buffers import device_named
+    from .in_max import add_graph
 
     device = device_named(request.device)
     module, errors = Module(), {}
@@ -67,10 +98,6 @@ def main(folder: Path) -> None:
         except Exception as error:
             errors[WHOLE_COMPILE] = _describe(error, [])
         else:
-            compiled.export_mef(folder / "graphs.mef")
-    write_json(folder / "errors.json", errors)
+            compiled.export_mef(Path(scratch, _MEF))
+    write_json(Path(scratch, _ERRORS), errors)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
