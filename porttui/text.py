@@ -1,8 +1,9 @@
 """Outside text made safe for a terminal, and figures made short."""
 
 import difflib
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -22,3 +23,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word[:200].lower(), by_lower)
     nearest.sort(key=lambda choice: sorted(choice) != sorted(word.lower()))  # Swapped letters come first.
     return f"Did you mean {by_lower[nearest[0]]!r}? " if nearest else ""
+
+
+def numbered(stem: str) -> Iterator[str]:
+    """Names to try in turn: `stem`, `stem_2`, `stem_3`..."""
+    return (f"{stem}_{n}" if n > 1 else stem for n in itertools.count(1))

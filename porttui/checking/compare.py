@@ -1,5 +1,6 @@
 """Compare a result with its reference."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ _CHUNK = 2**18
 @dataclass(frozen=True)
 class Comparison:
     match: bool
-    # Why not, in words; on a match, empty or a warning about NaN and Inf.
+    # Why not, in words; on a match, empty or a warning about NaN.
     note: str
     limit: float
     # `absolute` over the reference's largest magnitude: the figure that `limit` bounds.
@@ -73,6 +74,10 @@ def compare(actual: NDArray[Any], expected: NDArray[Any], tolerance: float | Non
         nans=nans,
         infs=infs,
     )
+
+
+def worst_of(comparisons: Sequence[Comparison]) -> Comparison:
+    return max(comparisons, key=lambda c: (not c.match, c.error is None, bool(c.note), c.error or 0))
 
 
 class _Totals:

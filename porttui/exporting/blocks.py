@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from porttui.exporting.code import RESERVED, Block, Code, Setting, Statement, is_within, relative
 from porttui.extensions.naming import identifier
+from porttui.text import numbered
 
 
 @dataclass(eq=False)
@@ -139,9 +140,8 @@ def _lift_settings(function: Function) -> None:
         # Settings of one name that always agree share a parameter.
         if (key := (column[0].hint, *texts)) not in names:
             stem = identifier(column[0].hint).rstrip("0123456789_") or "value"
-            choices = (f"{stem}_{n}" if n > 1 else stem for n in itertools.count(1))
             name = names[key] = next(
-                c for c in choices if c not in function.parameters and c not in {*RESERVED, "x"}
+                c for c in numbered(stem) if c not in function.parameters and c not in {*RESERVED, "x"}
             )
             default = function.parameters[name] = Counter(texts).most_common(1)[0][0]
             for caller, text in zip(function.callers, texts, strict=True):

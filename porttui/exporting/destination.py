@@ -16,24 +16,10 @@ from porttui.files import PARTIAL, file_digest, read_json, write_atomically
 RECORD = ".porttui-export.json"
 FORMAT = 1
 # A package of one of these names would hide something that it, its server or its build needs.
-_NEEDED = {
-    *(
-        "anyio",
-        "build",
-        "click",
-        "dist",
-        "max",
-        "ml_dtypes",
-        "modular",
-        "mojo",
-        "msgspec",
-        "numpy",
-        "onnx",
-        "pip",
-    ),
-    *("porttui", "psutil", "rich", "setuptools", "starlette", "torch", "transformers", "typing_extensions"),
-    *("exceptiongroup", "max_core", "mojo_compiler", "taskgroup", "uvicorn"),
-}
+_NEEDED = """
+    anyio build click dist exceptiongroup max max_core ml_dtypes modular mojo mojo_compiler msgspec numpy onnx
+    pip porttui psutil rich setuptools starlette taskgroup torch transformers typing_extensions uvicorn
+"""
 
 
 def check_name(name: str) -> None:
@@ -41,7 +27,7 @@ def check_name(name: str) -> None:
         raise PorttuiError(
             f"{name!a} cannot name a Python package.", "Use letters, digits and _, as in my_model."
         )
-    if name in sys.stdlib_module_names or name.lower() in _NEEDED:
+    if name in sys.stdlib_module_names or name.lower() in _NEEDED.split():
         raise PorttuiError(f"A package named {name} would hide the one that exists.", f"Try {name}_max.")
 
 

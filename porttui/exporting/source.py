@@ -27,6 +27,7 @@ from porttui.exporting.statements import Translator
 from porttui.extensions.naming import identifier
 from porttui.graph.nodes import describe
 from porttui.planning.port import Port
+from porttui.text import numbered
 
 _COLUMNS = 110
 _HEADER = '''"""{title}, as MAX runs it: a function for each module of the original.
@@ -69,8 +70,7 @@ def model_source(port: Port, translator: Translator) -> str:
 
 
 def _unused(stem: str, *taken: Collection[str]) -> str:
-    choices = (f"{stem}_{n}" if n > 1 else stem for n in itertools.count(1))
-    return next(name for name in choices if not any(name in names for names in (RESERVED, *taken)))
+    return next(name for name in numbered(stem) if not any(name in names for names in (RESERVED, *taken)))
 
 
 def _name_of(function: Function) -> str:

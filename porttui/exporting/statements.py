@@ -34,6 +34,7 @@ from porttui.lowerings import Lowering
 from porttui.lowerings.common import Ints
 from porttui.planning.port import Port
 from porttui.reference.coverage import FUSED_DOMAIN
+from porttui.text import numbered
 from porttui.tracing import function_body, keywords, lowering_for
 from porttui.tracing.support import kind_of
 
@@ -99,8 +100,7 @@ class Translator:
             if not (is_parameter or is_within(name, owner)):
                 name = f"{owner}.{'weight' if len(tensor.shape) == 2 else hint}"
             name = name.encode(errors="replace").decode()
-            choices = (f"{name}_{n}" if n > 1 else name for n in itertools.count(1))
-            self.weights[value] = next(choice for choice in choices if choice not in self._taken)
+            self.weights[value] = next(choice for choice in numbered(name) if choice not in self._taken)
             self._taken.add(self.weights[value])
         return (value,)
 

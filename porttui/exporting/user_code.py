@@ -14,7 +14,7 @@ from porttui.exporting.code import Code, PlainValue, Setting, Statement, joined,
 from porttui.extensions import Extension
 from porttui.extensions.extension import declared_type, results
 from porttui.extensions.naming import identifier
-from porttui.graph.nodes import op_name, operands, origin
+from porttui.graph.nodes import cited, operands
 from porttui.importing.inference import dims_of
 from porttui.planning.port import Port
 from porttui.prims.tensor import in_order
@@ -127,9 +127,8 @@ class UserCode:
             extension = self._port.plan[node].extension
             if getattr(getattr(extension, "declaration", None), "has_shape_function", False):
                 return ("None",)
-        place = ", ".join(filter(None, [f"node {node.name}", origin(node).module, origin(node).source]))
         raise PorttuiError(
-            f"{op_name(node)} ({place}) cannot be exported: its inputs do not tell its output's size.",
+            f"{cited(node)} cannot be exported: its inputs do not tell its output's size.",
             "Give its kernel a shape function, or take the dimension out of [model.dynamic] in port.toml.",
             CHECK_FAILED,
         )

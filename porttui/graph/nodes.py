@@ -61,6 +61,12 @@ def op_name(node: ir.Node) -> str:
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 
+def cited(node: ir.Node) -> str:
+    """For a message: "Conv (node conv2d, stem.0, net.py:12)"."""
+    places = [f"node {node.name}", origin(node).module, origin(node).source]
+    return f"{op_name(node)} ({', '.join(filter(None, places))})"
+
+
 def attributes(node: ir.Node) -> dict[str, Any]:
     """Attributes as Python values. Tensors become arrays and lists become lists; subgraphs stay graphs."""
     return {name: _plain(attribute.value) for name, attribute in node.attributes.items()}

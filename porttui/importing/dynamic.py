@@ -11,7 +11,7 @@ from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.files import digest
 from porttui.graph.model import Arrays, Model
-from porttui.graph.nodes import op_name, origin
+from porttui.graph.nodes import cited
 from porttui.importing.from_onnx import read_onnx
 from porttui.importing.inputs import check_names
 from porttui.importing.loading import cached, load_model
@@ -119,9 +119,6 @@ def _import(project: Project, static: Model, specs: Specs) -> tuple[Model, list[
 
 def _pinned(project: Project, node: ir.Node | None, cause: str) -> PorttuiError:
     symbols = ", ".join(dict.fromkeys(symbol for axes in project.dynamic.values() for symbol in axes))
-    culprit = str(project.model)
-    if node is not None:
-        places = [f"node {node.name}", origin(node).module, origin(node).source]
-        culprit = f"{op_name(node)} ({', '.join(filter(None, places))})"
+    culprit = project.model if node is None else cited(node)
     hint = "Export the model with that dimension dynamic, or take it out of [model.dynamic] in port.toml."
     return PorttuiError(f"{culprit} fixes the size of {symbols}: {cause}", hint, node=node and node.name)

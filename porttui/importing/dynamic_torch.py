@@ -4,13 +4,12 @@ import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import onnx_ir as ir
 import torch
 
 from porttui.checking.compare import compare
-from porttui.errors import PorttuiError, root_cause
+from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays, Model
 from porttui.graph.nodes import KEPT_KEY, origin
 from porttui.importing.origins import source_line
@@ -19,7 +18,8 @@ from porttui.importing.specs import Specs
 from porttui.importing.translating import capture, name_weights, translate
 from porttui.project import Project
 from porttui.reference import walk
-from porttui.reference.programs import declared_inputs, load_program
+from porttui.reference.custom_ops import torch_cause
+from porttui.reference.programs import declared_tensors, load_program
 from porttui.reference.tensors import to_numpy, to_torch
 
 Sizes = dict[str, int]
@@ -48,7 +48,7 @@ def symbolic_graph(
         [axis for axis, dim in enumerate(spec.shape or ()) if isinstance(dim, str)] for spec in specs.values()
     ]
     if program.exported is not None:
-        fakes = [value for value in declared_inputs(program.exported) if isinstance(value, torch.Tensor)]
+        fakes = declared_tensors(program.exported)
         if any(
             isinstance(fake.shape[axis], int) for fake, own in zip(fakes, axes, strict=True) for axis in own
         ):
@@ -64,11 +64,7 @@ def symbolic_graph(
     except Exception as error:
         place = ":".join(source_line(str(error))).strip(":") or ":".join(source_line(traceback.format_exc()))
         node = _node_at(place, static, larger)
-        cause = (
-            str(error).strip().rpartition("\n")[2]
-            if "of TorchScript" in str(error)
-            else root_cause(error, 200)
-        )
+        cause = torch_cause(error, 200)
         raise Pinned(node, f"{cause} (at {place})" if node is None and place != ":" else cause) from None
     wrong = {
         origin(n).torch_op: n.metadata_props[KEPT_KEY] for n in static.graph if KEPT_KEY in n.metadata_props
@@ -96,8 +92,7 @@ def _telling_sizes(
     """Where a Python `if` on a size may go the other way: small, uneven, and past the trace's own bounds."""
     found = [example, {symbol: size + 1 + i for i, (symbol, size) in enumerate(example.items())}]
     found += [example | {symbol: 1} for symbol in example]
-    fakes: list[Any] = [value for value in declared_inputs(exported) if isinstance(value, torch.Tensor)]
-    for fake, spec in zip(fakes, specs.values(), strict=True):
+    for fake, spec in zip(declared_tensors(exported), specs.values(), strict=True):
         for size, symbol in zip(fake.shape, spec.shape or (), strict=True):
             bounds = (
                 exported.range_constraints.get(size.node.expr) if isinstance(size, torch.SymInt) else None

@@ -25,7 +25,7 @@ from porttui.importing.torchscript import traced_specs
 from porttui.importing.translating import capture, name_weights, translate, translate_script
 from porttui.project import Project
 from porttui.reference.custom_ops import files_read, user_code_error
-from porttui.reference.programs import Program, declared_inputs, load_program, tensors_in
+from porttui.reference.programs import Program, declared_tensors, load_program, tensors_in
 from porttui.reference.tensors import to_numpy, to_torch, torch_dtype
 from porttui.text import plural
 
@@ -137,8 +137,7 @@ def _spec(tensor: torch.Tensor) -> InputSpec:
 def _declared(program: Program) -> Specs:
     """Only an exported program fixes its shapes. Others run on whatever their code accepts."""
     if program.exported is not None:
-        fakes = [value for value in declared_inputs(program.exported) if isinstance(value, torch.Tensor)]
-        return dict(zip(program.examples, map(_spec, fakes), strict=True))
+        return dict(zip(program.examples, map(_spec, declared_tensors(program.exported)), strict=True))
     return {name: InputSpec(None if t.is_meta else _spec(t).dtype) for name, t in program.examples.items()}
 
 

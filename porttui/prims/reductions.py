@@ -50,9 +50,9 @@ def mean(x: Tensor, axes: Iterable[int], keepdims: bool = True) -> Tensor:
     return narrowed(reduce("sum", widened(x), axes, keepdims) / math.prod(x.shape[a] for a in axes), x)
 
 
-def _along_last(op: str, x: Tensor, axis: int, dtype: type | None = None) -> Tensor:
+def _along_last(op: str, x: Tensor, axis: int) -> Tensor:
     rows = move_axis(_numeric(x), axis, -1)
-    return move_axis(Tensor(op, [rows], dtype or rows.dtype, rows.shape), -1, axis)
+    return move_axis(Tensor(op, [rows], rows.dtype, rows.shape), -1, axis)
 
 
 def cumsum(x: Tensor, axis: int) -> Tensor:

@@ -10,8 +10,6 @@ from porttui.graph.signature import arguments, onnx_schema
 
 Engine = Literal["torch", "onnxruntime"]
 FUSED_DOMAIN = "porttui.fused"
-# Ops that run their subgraphs node by node.
-CONTROL_FLOW = ("If", "Loop")
 
 _ANY_TYPE = """
     Abs Add And ArgMax ArgMin BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike Clip Compress Concat
@@ -72,9 +70,14 @@ _ACCEPTS: dict[str, Callable[[ir.Node, dict[str, Any]], bool]] = {
 }
 
 
+def runs_its_subgraphs(node: ir.Node) -> bool:
+    """Whether the fallback goes through them node by node."""
+    return node.domain == FUSED_DOMAIN or (not node.domain and node.op_type in ("If", "Loop"))
+
+
 def engine_for(node: ir.Node, opset: int) -> Engine:
     """A node with subgraphs counts as onnxruntime if any node in them does."""
-    if node.domain == FUSED_DOMAIN or (not node.domain and node.op_type in CONTROL_FLOW):
+    if runs_its_subgraphs(node):
         inner = {engine_for(n, opset) for graph in subgraphs(node) for n in graph}
         return "onnxruntime" if "onnxruntime" in inner else "torch"
     return "torch" if node.domain == TORCH_DOMAIN or _has_torch_function(node, opset) else "onnxruntime"

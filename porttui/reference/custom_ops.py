@@ -144,18 +144,18 @@ def is_users(file: Path) -> bool:
     return file.is_absolute() and not ours and not installed
 
 
+def torch_cause(error: BaseException, limit: int = 400) -> str:
+    """TorchScript puts the cause after a traceback of its own."""
+    is_script = "Traceback of TorchScript" in str(error)
+    return str(error).strip().rpartition("\n")[2] if is_script else root_cause(error, limit)
+
+
 def user_code_error(doing: str, error: BaseException, hint: str = "") -> PorttuiError:
     """Names the last line of the user's own code that ran."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))
     own = [f" at {file}:{line}" for file, line in places if is_users(Path(file))]
-    # TorchScript puts the cause after a traceback of its own.
-    cause = (
-        str(error).strip().rpartition("\n")[2]
-        if "Traceback of TorchScript" in str(error)
-        else root_cause(error)
-    )
     return PorttuiError(
-        f"{doing} failed{own[-1] if own else ''}: {cause}", hint or "Mend that and try again."
+        f"{doing} failed{own[-1] if own else ''}: {torch_cause(error)}", hint or "Mend that and try again."
     )

@@ -10,10 +10,18 @@ import torch
 
 from porttui.errors import PorttuiError, root_cause
 from porttui.graph.model import Model
-from porttui.graph.nodes import TORCH_DOMAIN, describe, op_name, operands, origin, subgraphs, used_values
+from porttui.graph.nodes import (
+    TORCH_DOMAIN,
+    cited,
+    describe,
+    op_name,
+    operands,
+    subgraphs,
+    used_values,
+)
 from porttui.graph.signature import ARGUMENTS_KEY
 from porttui.reference import torch_ops
-from porttui.reference.coverage import CONTROL_FLOW, FUSED_DOMAIN, Engine, engine_for
+from porttui.reference.coverage import FUSED_DOMAIN, Engine, engine_for, runs_its_subgraphs
 from porttui.reference.tensors import to_numpy, to_torch, torch_device
 
 # Tensors; None for an input or output that is left out, and a list for an ONNX sequence.
@@ -35,7 +43,7 @@ class Fallback:
             raise
         except Exception as error:
             hint = "Check that the inputs have values that the model accepts."
-            message = f"{_named(self.node)} failed in {self.engine}: {root_cause(error)}"
+            message = f"{cited(self.node)} failed in {self.engine}: {root_cause(error)}"
             raise PorttuiError(message, hint, node=self.node.name) from None
         outputs = self.node.outputs
         if isinstance(result, torch.Tensor):
@@ -48,7 +56,7 @@ def fallback_for(node: ir.Node, model: Model, device: str | torch.device) -> Fal
     engine = engine_for(node, model.opset)
     if node.domain == TORCH_DOMAIN:
         function = _torch_op(node, target)
-    elif node.domain == FUSED_DOMAIN or (not node.domain and node.op_type in CONTROL_FLOW):
+    elif runs_its_subgraphs(node):
         function = _with_subgraphs(node, model, target)
     elif engine == "torch":
         function = torch_ops.bind(node, model.opset, target)
@@ -94,11 +102,6 @@ class GraphRunner:
         if value not in self._constants:
             self._constants[value] = to_torch(value.const_value.numpy()).to(self.device)
         return self._constants[value]
-
-
-def _named(node: ir.Node) -> str:
-    where = origin(node).source or origin(node).module
-    return f"{op_name(node)} (node {node.name}{f', {where}' if where else ''})"
 
 
 def _with_subgraphs(node: ir.Node, model: Model, device: torch.device) -> Callable[..., Tensors]:
@@ -191,7 +194,7 @@ def _onnxruntime_op(node: ir.Node, model: Model, device: torch.device) -> Callab
     except Exception as error:
         inputs = ", ".join(describe(value) for value in node.inputs if value is not None)
         raise PorttuiError(
-            f"Neither PyTorch nor onnxruntime can run {_named(node)} on ({inputs}): {root_cause(error)}",
+            f"Neither PyTorch nor onnxruntime can run {cited(node)} on ({inputs}): {root_cause(error)}",
             "Export the model again with standard ONNX ops, or import the PyTorch model itself.",
             node=node.name,
         ) from None

@@ -18,7 +18,7 @@ from porttui.project import Project
 from porttui.reference.custom_ops import import_file, recording, register, user_code_error
 from porttui.text import did_you_mean
 
-Path = tuple[str | int, ...]
+Keys = tuple[str | int, ...]
 _FACTORY_HINT = "It must return (module, example_inputs), with the inputs as a tensor, a tuple or a dict."
 
 
@@ -52,7 +52,7 @@ class Program(torch.nn.Module):
         return pytree.tree_unflatten(leaves, self._structure)
 
 
-def tensors_in(result: Any, path: Path = ()) -> Iterator[tuple[Path, torch.Tensor]]:
+def tensors_in(result: Any, path: Keys = ()) -> Iterator[tuple[Keys, torch.Tensor]]:
     """The tensors in a nested result, each with the keys that lead to it. Complex ones become pairs."""
     if isinstance(result, torch.Tensor):
         yield path, torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
@@ -139,7 +139,7 @@ def _from_exported(project: Project) -> Program:
         raise _unloadable(project, f"{first} {root_cause(first, 10_000)}", root_cause(first)) from None
     exported = move_to_device_pass(exported, "cpu")
     args, kwargs = exported.example_inputs or pytree.tree_unflatten(
-        [_blank(value) for value in declared_inputs(exported)], exported.call_spec.in_spec
+        [_blank(value) for value in _declared_inputs(exported)], exported.call_spec.in_spec
     )
     signature = exported.module_call_graph[0].signature
     names = list(signature.forward_arg_names or []) if signature else []
@@ -148,7 +148,12 @@ def _from_exported(project: Project) -> Program:
     return program
 
 
-def declared_inputs(exported: torch.export.ExportedProgram) -> list[Any]:
+def declared_tensors(exported: torch.export.ExportedProgram) -> list[Any]:
+    """A fake tensor for each of the program's tensor arguments."""
+    return [value for value in _declared_inputs(exported) if isinstance(value, torch.Tensor)]
+
+
+def _declared_inputs(exported: torch.export.ExportedProgram) -> list[Any]:
     """A fake tensor or a constant for each of the program's flat arguments."""
     placeholders = exported.graph.find_nodes(op="placeholder")
     specs = exported.graph_signature.input_specs

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from porttui import progress
-from porttui.checking.compare import compare
+from porttui.checking.compare import compare, worst_of
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import RANDOM_OPS
 from porttui.planning.port import Port, open_port
@@ -49,7 +49,7 @@ def checked_run(hybrid: Hybrid, samples: list[Arrays]) -> CheckedRun:
     outputs = []
     for name in port.model.output_names:
         comparisons = [compare(got[name], wanted[name]) for got, wanted in zip(actual, expected, strict=True)]
-        worst = max(comparisons, key=lambda c: (not c.match, bool(c.note), c.error or 0))
+        worst = worst_of(comparisons)
         outputs.append({"name": name, "sample": comparisons.index(worst), **worst.as_json()})
         if worst.match and worst.note:
             progress.notice(f"Output {name}: {worst.note}.")

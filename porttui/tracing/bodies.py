@@ -8,19 +8,13 @@ import onnx.inliner
 import onnx_ir as ir
 
 from porttui import prims as px
-
-
-def schema_of(op: str, opset: int) -> Any:
-    """None for an op that ONNX does not define at that opset."""
-    try:
-        return onnx.defs.get_schema(op, opset, "")
-    except onnx.defs.SchemaError:
-        return None
+from porttui.graph.signature import onnx_schema
 
 
 def body_opset(op: str, opset: int) -> int | None:
     """The opset that the op's body is written in; None if it has none."""
-    if (schema := schema_of(op, opset)) is None:
+    schema: Any = onnx_schema(op, opset)  # ONNX's stubs leave out a schema's functions.
+    if schema is None:
         return None
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     return min(versions, default=None)
@@ -32,7 +26,8 @@ def function_body(node: ir.Node, types: Sequence[px.Type | None], opset: int) ->
     `types` has an entry for each of the node's inputs. The graph takes those that are present,
     and returns the outputs that have names.
     """
-    schema, version = schema_of(node.op_type, opset), body_opset(node.op_type, opset)
+    schema: Any = onnx_schema(node.op_type, opset)
+    version = body_opset(node.op_type, opset)
     if version is None:
         raise px.Declined(f"ONNX gives no definition of {node.op_type} in simpler ops")
     inputs = [f"input_{i}" if given else "" for i, given in enumerate(types)]

@@ -7,9 +7,10 @@ import onnx_ir as ir
 
 from porttui import lowerings
 from porttui.graph.nodes import RANDOM_OPS, TORCH_DOMAIN, op_name, subgraphs
+from porttui.graph.signature import onnx_schema
 from porttui.prims.tensor import DTYPES
 
-from .bodies import body_opset, schema_of
+from .bodies import body_opset
 
 
 @functools.cache
@@ -42,7 +43,7 @@ def _lacks_op(node: ir.Node, opset: int, kind: str) -> str | None:
             return f"there is no MAX lowering for {name} at opset {opset}"
     elif unknown := sorted(set(node.attributes) - parameters_of(lowering)):
         return f"the attribute {unknown[0]} is not supported"
-    schema = schema_of(name, opset) if opset > lowerings.NEWEST_OPSET else None
+    schema = onnx_schema(name, opset) if opset > lowerings.NEWEST_OPSET else None
     if schema is not None and schema.since_version > lowerings.NEWEST_OPSET:
         return (
             f"{name} changed in opset {schema.since_version}, and lowerings go up to {lowerings.NEWEST_OPSET}"

@@ -7,6 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from porttui import progress
+from porttui.checking.compare import worst_of
 from porttui.compiling import CompileError, compile_ahead, prepare
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import operands, used_values
@@ -16,7 +17,7 @@ from porttui.reference.walk import activations
 from porttui.running.hybrid import summarised
 from porttui.running.steps import Segment, as_array
 from porttui.text import plural
-from porttui.verifying.judging import compare_closely, worst_of
+from porttui.verifying.judging import compare_closely
 
 Run = list[ir.Node]
 # Cuts tried in one round. They share a compile, whose fixed cost is most of a round's.
@@ -99,8 +100,6 @@ class Bisection:
             for value, result in zip(segment.outputs, results, strict=True)
             if (producer := value.producer())
         ]
-        return (
-            f"together they give a wrong result: {worst.note}"
-            if found and not (worst := worst_of(found)).match
-            else None
-        )
+        if all(comparison.match for comparison in found):
+            return None
+        return f"together they give a wrong result: {worst_of(found).note}"

@@ -2,13 +2,14 @@
 
 import onnx_ir as ir
 
+from porttui.checking.compare import worst_of
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import operands, used_values
 from porttui.planning.port import Port
 from porttui.reference.runtime import node_runner
 from porttui.reference.walk import activations
 from porttui.running.steps import as_array
-from porttui.verifying.judging import compare_closely, is_random, picks_equals, worst_of
+from porttui.verifying.judging import compare_closely, is_random, picks_equals
 
 
 def first_disagreement(port: Port, inputs: Arrays) -> tuple[ir.Node, str] | None:

@@ -32,10 +32,6 @@ def is_discontinuous(node: ir.Node) -> bool:
     return to_integers or node.op_type in _STEP_FUNCTIONS
 
 
-def worst_of(comparisons: Sequence[Comparison]) -> Comparison:
-    return max(comparisons, key=lambda c: (not c.match, c.error is None, bool(c.note), c.error or 0))
-
-
 def compare_closely(actual: Array, expected: Array, tolerance: float | None) -> Comparison:
     """`compare`, and also against each element's own size: one huge channel must not hide another's fault."""
     found = compare(actual, expected, tolerance)

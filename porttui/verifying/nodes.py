@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from porttui.checking.compare import Comparison, compare
+from porttui.checking.compare import Comparison, compare, worst_of
 from porttui.checking.pictures import heat_map
 from porttui.compiling import CompileError, compile_ahead, prepare
 from porttui.errors import PorttuiError
@@ -19,7 +19,7 @@ from porttui.reference.custom_ops import register
 from porttui.reference.walk import activations
 from porttui.running.hybrid import summarised
 from porttui.running.steps import DynamicNode, FallbackNode, NodeDeclined, Segment, Step, as_array
-from porttui.verifying.judging import compare_closely, is_discontinuous, is_random, picks_equals, worst_of
+from porttui.verifying.judging import compare_closely, is_discontinuous, is_random, picks_equals
 
 # Past this many nodes, only those that fail keep a heat-map.
 _MOST_HEAT_MAPS = 5000

@@ -1,6 +1,5 @@
 """A standalone script with its data, for a bug report."""
 
-import itertools
 import re
 import tempfile
 from pathlib import Path
@@ -19,6 +18,7 @@ from porttui.planning.port import Port
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.packages import copy_package, packages_of
 from porttui.reference.custom_ops import register
+from porttui.text import numbered
 from porttui.toolchain import TEMPLATES, version
 from porttui.verifying.bisecting import reference_values, segment_of
 from porttui.verifying.recording import as_python
@@ -26,8 +26,7 @@ from porttui.verifying.recording import as_python
 
 def unused_folder(parent: Path, node: ir.Node) -> Path:
     stem = re.sub(r"\W+", "_", op_name(node), flags=re.ASCII).lower()[:60]
-    names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
-    return next(parent / name for name in names if not (parent / name).exists())
+    return next(parent / name for name in numbered(stem) if not (parent / name).exists())
 
 
 def write_repro(port: Port, nodes: list[ir.Node], inputs: Arrays, folder: Path) -> Path:

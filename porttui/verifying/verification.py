@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from porttui import progress
-from porttui.checking.compare import Comparison, compare
+from porttui.checking.compare import Comparison, compare, worst_of
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import op_name, origin
 from porttui.planning.checks import CHECKS, Check, record
@@ -20,7 +20,6 @@ from porttui.running.steps import Step, as_array
 from porttui.text import plural
 from porttui.verifying.bisecting import Bisection
 from porttui.verifying.fallback_check import first_disagreement
-from porttui.verifying.judging import worst_of
 from porttui.verifying.nodes import Sweep
 
 Json = dict[str, Any]
