@@ -69,15 +69,21 @@ def _is_the_users(program: Program) -> bool:
     return any(not source.is_relative_to(KERNEL_LIBRARY) for source in program.sources())
 
 
+def _check_unedited(programs: dict[str, Program], device: str) -> None:
+    """Or the new source's graph, or its error, would be stored under the old source's key."""
+    if any(store.key_of(program, device) != key for key, program in programs.items()):
+        raise PorttuiError("A kernel was edited while it compiled.", "Try again.", CHECK_FAILED)
+
+
 def compile_into_store(programs: dict[str, Program], device: str) -> None:
     """Afterwards the store holds a graph or an error for each key."""
     if not programs:
         return
     errors = {key: error for key, program in programs.items() if (error := _syntax_error(program))}
+    _check_unedited(programs, device)
     if not errors:
         with compiled(programs, device) as (mef, errors):
-            if any(store.key_of(program, device) != key for key, program in programs.items()):
-                raise PorttuiError("A kernel was edited while it compiled.", "Try again.", CHECK_FAILED)
+            _check_unedited(programs, device)
             if not errors:
                 store.save_bundle(mef, list(programs))
                 return

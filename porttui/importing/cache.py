@@ -54,11 +54,12 @@ class Entry:
 
     def _state(self, dependencies: Iterable[str]) -> list[list[str]]:
         own = [self._digests.of(self.folder / name) for name in (_GRAPH, _INPUTS, _WEIGHTS)]
-        return [own, sorted(self._digests.of(self._project.model.parent / name) for name in dependencies)]
+        return [own, [self._digests.of(self._project.model.parent / name) for name in dependencies]]
 
     def _seal(self, facts: dict[str, object], state: list[list[str]]) -> str:
-        # Nodes of a Python model name their source files, which move with it.
-        place = str(self._project.model) if self._project.factory else ""
+        # The user's Python is known by absolute paths, which a copy of the project must not go on watching.
+        project = self._project
+        place = (project.folder, project.model) if project.factory or project.imports else ()
         return digest(sorted(facts.items()), state, place)
 
     def load(self) -> Model | None:

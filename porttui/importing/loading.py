@@ -21,9 +21,9 @@ from porttui.importing.images import frames_in
 from porttui.importing.inputs import check_names
 from porttui.importing.specs import InputSpec, check_spec
 from porttui.project import Project
-from porttui.toolchain import version
+from porttui.toolchain import version, versions
 
-# Raise this when the same file would import differently.
+# Raise this when the same file would import differently in the same release.
 IMPORTER_VERSION = 1
 Importer = Callable[[str], tuple[Model, list[Path]]]
 
@@ -110,7 +110,7 @@ def _key(project: Project, variant: object, digests: Digests) -> str:
     first = project.samples[0] if project.samples else {}
     paths = first if isinstance(first, dict) else {"": first}
     sample = {name: [digests.of(file) for file in frames_in(path)] for name, path in paths.items()}
-    tools = [IMPORTER_VERSION, *map(version, ("torch", "onnx", "onnx-ir", "onnxscript"))]
+    tools = [IMPORTER_VERSION, versions(), *map(version, ("onnx-ir", "onnxscript"))]
     settings = project.factory, project.shapes, project.images, project.imports
     return digest(tools, digests.of(project.model), sample, settings, variant)
 

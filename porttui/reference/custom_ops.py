@@ -16,7 +16,7 @@ from typing import Any
 from unittest import mock
 
 from porttui.errors import PorttuiError, root_cause
-from porttui.files import digest
+from porttui.files import digest, file_digest
 from porttui.project import Project
 
 _INSTALLED = [
@@ -28,6 +28,8 @@ _NATIVE_LOADERS = (("safetensors.torch", "safe_open"), ("safetensors", "safe_ope
 # By model, the files that its code has opened or imported in this process.
 _read: dict[Path, set[str]] = defaultdict(set)
 _recording: list[set[str]] = []
+# The digest that each of the user's modules had when it was imported. Python never imports one again.
+_imported: dict[str, str] = {}
 
 
 @cache
@@ -63,23 +65,36 @@ def recording(project: Project) -> Iterator[None]:
             patches.enter_context(mock.patch.object(module, attribute, _audited(getattr(module, attribute))))
         _recording.append(_read[project.model])
         patches.callback(_recording.pop)
+        if project.factory or project.imports:
+            patches.callback(_note_modules, project, before)
         yield
-    files = (
-        getattr(module, "__dict__", {}).get("__file__")
-        for n, module in list(sys.modules.items())
-        if n not in before
-    )
-    _read[project.model].update(file for file in files if isinstance(file, str))
+
+
+def _note_modules(project: Project, before: set[str]) -> None:
+    """The new ones; and those beside the model, which a caller of the Python API may have imported first."""
+    nearby = f"{project.folder}{os.sep}", f"{project.model.parent}{os.sep}"
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and (name not in before or (file.startswith(nearby) and name != "__main__")):
+            _read[project.model].add(file)
+            if file not in _imported and is_users(Path(file)) and Path(file).is_file():
+                _imported[file] = file_digest(Path(file))
 
 
 def files_read(project: Project) -> list[Path]:
+    """Refuses if a module has been edited, since an import of its old code would be kept as the new."""
     named = [file for name in project.imports if (file := module_file(project, name))]
     files = (
         Path(name)
         for name in _read[project.model]
         if not name.startswith(("/proc/", "/sys/", "/dev/", "/etc/"))
     )
-    return named + [file for file in files if is_users(file) and file.suffix != ".pyc" and file.is_file()]
+    read = [file for file in files if is_users(file) and file.suffix != ".pyc" and file.is_file()]
+    for file in read:
+        if str(file) in _imported and _imported[str(file)] != file_digest(file):
+            hint = "Try again. If you called porttui from Python, restart that first."
+            raise PorttuiError(f"{file} was edited after this process imported it.", hint)
+    return named + read
 
 
 def register(project: Project) -> None:

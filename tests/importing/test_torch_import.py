@@ -1,4 +1,6 @@
+import importlib
 import random
+import shutil
 import textwrap
 
 import numpy as np
@@ -194,11 +196,14 @@ def test_files_that_a_factory_reads_count_in_the_fingerprint(tmp_path):
     project = factory(tmp_path, "return x * A + B", before=before)
     seen = [load_model(project).fingerprint]
     assert load_model(project).fingerprint == seen[0]
-    for name in ("a.npy", "b.safetensors", "neighbour_of_net.py"):
+    for name in ("a.npy", "b.safetensors"):
         with (tmp_path / name).open("ab") as file:
             file.write(b"\n")
         seen.append(load_model(project).fingerprint)
-    assert len(set(seen)) == 4
+    assert len(set(seen)) == 3
+    (tmp_path / "neighbour_of_net.py").write_text("GAIN = 3")
+    with pytest.raises(PorttuiError, match=r"neighbour_of_net\.py was edited"):
+        load_model(project)
 
 
 def test_dynamic_dimensions(tmp_path):
@@ -213,3 +218,25 @@ def test_a_pinned_dimension_names_its_op_and_line(tmp_path):
     project = factory(tmp_path, "return x.view(32)", settings="[model.dynamic]\nx = { batch = 0 }")
     with pytest.raises(PorttuiError, match=r"Reshape .*net\.py:5\) fixes the size of batch"):
         load_dynamic(project)
+
+
+def test_a_copy_of_a_project_watches_its_own_modules(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    (first / "models").mkdir(parents=True)
+    saved(first / "models", "torchscript")
+    (first / "ops_of_the_project.py").write_text("GAIN = 1")
+    load_model(project_of(first, "models/model.bin", settings := 'imports = ["ops_of_the_project"]'))
+    shutil.copytree(first, second)
+    model = load_model(project_of(second, "models/model.bin", settings))
+    assert {path.parent for path in model.dependencies} == {second}
+
+
+def test_a_module_that_was_imported_first_is_watched_and_its_old_code_is_not_kept(tmp_path, monkeypatch):
+    (helper := tmp_path / "imported_first.py").write_text("GAIN = 2")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("imported_first")
+    project = factory(tmp_path, "return x * imported_first.GAIN", before="import imported_first")
+    assert helper in load_model(project).dependencies
+    helper.write_text("GAIN = 3")
+    with pytest.raises(PorttuiError, match=r"imported_first\.py was edited"):
+        load_model(project)
