@@ -57,6 +57,8 @@ def read_onnx(path: Path, files: WeightFiles) -> ir.Model:
     if not MIN_OPSET <= opset <= newest:
         hint = "Export it again at such an opset, or convert it with onnx.version_converter."
         raise PorttuiError(f"{path} has opset {opset}; porttui reads {MIN_OPSET} to {newest}.", hint)
+    # Results go by name, so a repeat adds nothing.
+    model.graph.outputs[:] = dict.fromkeys(model.graph.outputs)
     files.attach_all(model)
     if not _is_sorted(model.graph):
         model.graph.sort()

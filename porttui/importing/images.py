@@ -76,6 +76,8 @@ def _stack(path: Path, files: list[Path], spec: InputSpec, settings: ImageSettin
         )
     pixels = np.stack([_pixels(file, _MODES[channels], sizes, settings.resize) for file in files])
     dtype = spec.dtype or np.dtype("float32")
+    if dtype == np.int8 and pixels.max() > np.iinfo(np.int8).max:
+        raise PorttuiError(f"{path} has pixels that {spec} cannot hold.", "Give it as an .npz file.")
     if dtype.kind not in "iub":
         mean, std = (np.array(numbers, np.float32) for numbers in (settings.mean, settings.std))
         pixels = (pixels * np.float32(settings.scale) - mean) / std
@@ -90,8 +92,11 @@ def _pixels(file: Path, mode: str, sizes: dict[str, int], resize: bool) -> NDArr
     try:
         with Image.open(file) as opened:
             image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I;16"):  # Converting would clip at 255.
+            # Converting wider pixels would clip them at 255. Pillow gives a 16-bit PGM the 32-bit mode.
+            if image.mode.startswith("I;16") or (image.mode == "I" and opened.format == "PPM"):
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            elif image.mode in ("I", "F"):
+                raise ValueError("its pixels have 32 bits, and only 8 or 16 are read")
             image = image.convert(mode)
     except Exception as error:  # Each of Pillow's decoders has its own.
         raise PorttuiError(

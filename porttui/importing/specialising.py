@@ -20,6 +20,7 @@ from porttui.importing.inference import Dims, InferenceFailed, Typed, dims_of
 from porttui.importing.origins import origin_metadata
 from porttui.importing.rewrites import REWRITES, Attributes, as_value, changes_nothing, known
 from porttui.importing.specs import Specs
+from porttui.reference.coverage import FUSED_DOMAIN
 
 _TORCH_SYMBOL = re.compile(r"\b[su]\d+\b")
 
@@ -98,6 +99,9 @@ class _Sweep:
 
     def step(self, node: ir.Node, passed: Attributes) -> Sequence[Any]:
         builder = self.builder
+        # Such a node would let an ONNX file, which needs no trust, call any of PyTorch's ops.
+        if node.domain == FUSED_DOMAIN or (node.domain == TORCH_DOMAIN and not self.from_torch):
+            raise self.refusal(f"has a node in the domain {node.domain}, which is porttui's own")
         inputs = [self.copy_of(value) for value in node.inputs]
         attributes = dict(_resolved(node, passed))
         name = node.name or ""

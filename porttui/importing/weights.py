@@ -1,6 +1,7 @@
 """Weights that stay on disk until something reads them."""
 
 import mmap
+from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ class WeightFiles:
         self._maps: dict[str, mmap.mmap | bytes] = {}
         self.paths: list[Path] = []
 
-    def attach(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    def _attached(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if not isinstance(tensor, ir.ExternalTensor):
             return tensor
         location, offset = str(tensor.location), tensor.offset or 0
@@ -63,13 +64,28 @@ class WeightFiles:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if path.stat().st_size else b""
 
     def attach_all(self, model: ir.Model) -> None:
-        for root in (model.graph, *(function.graph for function in model.functions.values())):
-            for graph in (root, *root.subgraphs()):
-                for value in graph.initializers.values():
-                    if value.const_value is not None:
-                        value.const_value = self.attach(value.const_value)
-                for node in graph:
-                    for attribute in [
-                        a for a in node.attributes.values() if isinstance(a.value, ir.ExternalTensor)
-                    ]:
-                        node.attributes.add(ir.AttrTensor(attribute.name, self.attach(attribute.value)))
+        """A tensor that this missed would read any file that it names."""
+        self._attach_graph(model.graph)
+        for function in model.functions.values():
+            self._attach_attributes(function.attributes)
+            self._attach_graph(function.graph)
+
+    def _attach_graph(self, graph: ir.Graph) -> None:
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                value.const_value = self._attached(value.const_value)
+        for node in graph:
+            self._attach_attributes(node.attributes)
+
+    def _attach_attributes(self, attributes: MutableMapping[str, ir.Attr]) -> None:
+        for name, attribute in list(attributes.items()):
+            kind, value = attribute.type, attribute.value
+            if value is None:  # It refers to a function's attribute.
+                continue
+            if kind == ir.AttributeType.TENSOR:
+                attributes[name] = ir.AttrTensor(name, self._attached(value))
+            elif kind == ir.AttributeType.TENSORS:
+                attributes[name] = ir.AttrTensors(name, list(map(self._attached, value)))
+            elif kind in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
+                for graph in [value] if kind == ir.AttributeType.GRAPH else value:
+                    self._attach_graph(graph)

@@ -96,6 +96,17 @@ def test_an_image_is_resized_only_on_request(tmp_path):
     np.testing.assert_allclose(model.inputs["x"], np.ones((1, 1, 4, 5)))
 
 
+def test_pixels_are_never_clipped_or_wrapped(tmp_path):
+    (tmp_path / "wide.pgm").write_bytes(b"P5 1 1 65535\n\x33\x00")
+    assert load(tmp_path, negate("1,1"), 'inputs = "wide.pgm"')[1].inputs["x"] == pytest.approx(0.2)
+    Image.new("F", (1, 1), 1000.0).save(tmp_path / "real.tif")
+    with pytest.raises(PorttuiError, match=r"real\.tif .* 32 bits"):
+        load(tmp_path, negate("1,1"), 'inputs = "real.tif"')
+    Image.new("L", (1, 1), 200).save(tmp_path / "bright.png")
+    with pytest.raises(PorttuiError, match=r"bright\.png has pixels that i8\[1,1\] cannot hold"):
+        load(tmp_path, negate("1,1", "int8"), 'inputs = "bright.png"')
+
+
 def test_generated_inputs_suit_their_readers(tmp_path):
     text = """g (int64[200] ids, float[200] mask, int64[200] timestep, float[200] v) => (float[200] y) {
         same = Cast<to = 6>(ids)  e = Gather(table, same)  t = Cast<to = 1>(timestep)  l = Log(v)

@@ -242,3 +242,47 @@ def test_truncated_and_mutated_files_import_or_are_refused(tmp_path):
             assert error.hint and error.exit_code == 2
             refused += 1
     assert 50 < refused < 200
+
+
+def test_two_weights_files_that_trade_contents_are_another_model(tmp_path):
+    text = "g (float[4] x) => (float[4] y) { h = Mul(x, a) y = Add(h, b) }"
+    weights = {"a": normal(4), "b": normal(4, seed=1)}
+    options = {"save_as_external_data": True, "all_tensors_to_one_file": False, "size_threshold": 0}
+    save_onnx(tmp_path / "m.onnx", text, weights, **options)
+    before = load_model(project := project_of(tmp_path, "m.onnx")).fingerprint
+    for name, other in ("ab", "ba"):
+        (tmp_path / name).write_bytes(weights[other].tobytes())
+    assert load_model(project).fingerprint != before
+
+
+@pytest.mark.parametrize("domain", ["torch.op", "porttui.fused"])
+def test_a_file_cannot_hold_porttuis_own_nodes(tmp_path, domain):
+    model = onnx.load(save_onnx(tmp_path / "m.onnx", "g (float[4] x) => (float[4] y) { y = Neg(x) }"))
+    model.graph.node[0].domain, model.graph.node[0].op_type = domain, "aten.neg.default"
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.raises(PorttuiError, match=f"m.onnx has a node in the domain {domain}"):
+        load_model(project_of(tmp_path, "m.onnx"))
+
+
+def test_an_output_that_is_listed_twice_counts_once(tmp_path):
+    model = imported(tmp_path, "g (float[4] x) => (float[4] y, float[4] y) { y = Neg(x) }")
+    assert (model.output_names, len(model.graph.outputs)) == (["y"], 1)
+
+
+@pytest.mark.parametrize("holder", ["a function's default", "a list"])
+def test_an_attribute_cannot_name_data_outside_the_folder(tmp_path, holder):
+    text = """g (float[400] x) => (float[400] y) { y = local.shift(x) }
+        <domain: "local", opset_import: ["": 18]> shift<by: tensor = float[1] {0}>(a) => (b) {
+        c = Constant<value: tensor = @by>()  b = Add(a, c) }"""
+    (folder := tmp_path / "model").mkdir()
+    (tmp_path / "outside.bin").write_bytes(normal(400).tobytes())
+    tensor = onnx.TensorProto(dims=[400], data_type=1, data_location=onnx.TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value=str(tmp_path / "outside.bin"))
+    model = onnx.load(save_onnx(folder / "m.onnx", text))
+    if holder == "a list":
+        model.graph.node[0].attribute.append(onnx.helper.make_attribute("others", [tensor]))
+    else:
+        model.functions[0].attribute_proto[0].t.CopyFrom(tensor)
+    onnx.save(model, folder / "m.onnx")
+    with pytest.raises(PorttuiError, match="outside its own folder"):
+        load_model(project_of(folder, "m.onnx"))
