@@ -28,7 +28,7 @@ class PorttuiError(Exception):
 
 def from_os_error(error: OSError) -> PorttuiError:
     hint = FREE_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Check it and retry."
-    return PorttuiError(f"{error.filename or 'A file'}: {error.strerror}.", hint)
+    return PorttuiError(f"{error.filename or 'A file'}: {error.strerror or error}.", hint)
 
 
 def root_cause(error: BaseException, limit: int = 400) -> str:

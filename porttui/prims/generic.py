@@ -26,7 +26,7 @@ def op_by_op(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Schedule:
     builder = _Builder(inputs)
     for t in run_time_order(outputs):
         # Constants and views are made when something reads them, so that a chain of views is one copy.
-        if t.inputs and not t.is_constant and t.op not in VIEW_OPS:
+        if t.op != "input" and not t.is_constant and t.op not in VIEW_OPS:
             builder.compute(t)
     for t in outputs:
         builder.schedule.results += builder.results.get(t) or [builder.slot(t)]

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import re
 import sys
 import zipfile
@@ -137,6 +138,8 @@ def serve() -> bool:
     parser.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
     parser.add_argument("--max-request-mb", type=float, default=64, help="(default: %(default)s)")
     arguments = parser.parse_args()
+    if not 0 <= arguments.port < 2**16 or not 0 < arguments.max_request_mb < math.inf:
+        parser.error("--port must be from 0 to 65535, and --max-request-mb a number above 0")
     try:
         import uvicorn
 

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -40,6 +42,16 @@ def cache_folder() -> Path:
     if chosen := os.environ.get(f"{NAME.upper()}_CACHE"):
         return Path(chosen).expanduser().resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "porttui-exports" / NAME
+
+
+@contextmanager
+def writing_to_cache(need: str) -> Iterator[None]:
+    """`need` says why, in the error."""
+    try:
+        yield
+    except OSError as error:
+        advice = f"Set {NAME.upper()}_CACHE to a folder that can be written."
+        raise PackageError(f"{need}, but: {error}. {advice}") from None
 
 
 def seal(path: Path) -> dict[str, Any]:

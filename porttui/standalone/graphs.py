@@ -10,7 +10,7 @@ from max.engine import InferenceSession, read
 
 from ..files import digest
 from ..prims.buffers import device_named
-from .files import NAME, cache_folder, seal
+from .files import NAME, cache_folder, seal, writing_to_cache
 from .targets import architecture_of, target
 
 if TYPE_CHECKING:
@@ -40,10 +40,11 @@ class Graphs:
             if mef is None:
                 message = "%s: these inputs need %d graphs that the build lacks; compiling them into %s"
                 logging.getLogger(NAME).warning(message, NAME, len(missing), folder)
-                folder.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                    compile_graphs(missing, made := Path(scratch) / "graphs.mef", self.device)
-                    mef = made.replace(folder / f"{seal(made)['sha256']}.mef")
+                with writing_to_cache(f"{NAME} must compile for these inputs"):
+                    folder.mkdir(parents=True, exist_ok=True)
+                    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                        compile_graphs(missing, made := Path(scratch) / "graphs.mef", self.device)
+                        mef = made.replace(folder / f"{seal(made)['sha256']}.mef")
                 self.compiled += len(missing)
             self.read(mef)
         return {program: self.models[key] for key, program in wanted.items()}

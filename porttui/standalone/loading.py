@@ -5,9 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..files import digest
-from .errors import PackageError
-from .files import NAME, ROOT, WEIGHTS, cache_folder, check_seal, manifest, read_record, sources_digest
+from ..files import digest, read_json
+from .files import (
+    FORMAT,
+    NAME,
+    ROOT,
+    WEIGHTS,
+    cache_folder,
+    check_seal,
+    manifest,
+    read_record,
+    sources_digest,
+    writing_to_cache,
+)
 from .targets import architecture_of, mismatch, target
 
 if TYPE_CHECKING:
@@ -35,28 +45,27 @@ def _find_build(device: str) -> tuple[Path, dict[str, Any], int]:
     folder = shipped_build(architecture)
     if reason := _unsuitable(folder, architecture):
         folder = cache_folder() / "builds" / digest(target(architecture), sources_digest())
-        try:
+        with writing_to_cache(f"{NAME} must be compiled again, as {reason}"):
             is_new = _build_unless_there(folder, device, reason)
-        except OSError as error:
-            advice = f"Set {NAME.upper()}_CACHE to a folder that can be written."
-            raise PackageError(
-                f"{NAME} must be compiled again, as {reason}, but: {error}. {advice}"
-            ) from None
     record = read_record(folder / "build.json")
     if record["cross_compiled"]:
         _log.warning("%s: the %s build was not run when it was made; run the self-test", NAME, architecture)
     return folder, record, record["graphs"] * is_new
 
 
+def _has_record(folder: Path) -> bool:
+    return read_json(folder / "build.json").get("format") == FORMAT
+
+
 def _build_unless_there(folder: Path, device: str, reason: str) -> bool:
     import fcntl
 
-    if folder.exists():
+    if _has_record(folder):
         return False
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # A server's workers start together.
-        if folder.exists():
+        if _has_record(folder):
             return False
         from .building import build
 

@@ -61,7 +61,7 @@ def read_request(
                 raise ValueError("it is given twice" if name in arrays else "the model has no such input")
             dtype = dtype_named(inputs[name][0])
             if tensor["datatype"] != DATATYPES[dtype.name]:
-                raise ValueError(f"it is {tensor['datatype']}, and should be {DATATYPES[dtype.name]}")
+                raise ValueError(f"it is {tensor['datatype']!a}, and should be {DATATYPES[dtype.name]}")
             if not all(type(size) is int and size >= 0 for size in shape):
                 raise ValueError("its shape is not a list of sizes")
             if (size := _parameter(tensor, "binary_data_size")) is None:

@@ -74,7 +74,7 @@ class Sweep:
     ) -> Finding:
         # Where the port has no value of its own to go on with, it takes the reference's.
         self.ours |= wanted
-        if is_random(node):
+        if is_random(node) and not self.port.is_static(node):  # A Dropout that MAX runs draws nothing.
             self.draws[node] = list(wanted.values())
             return Finding(
                 node, Check("inconclusive", "it draws random numbers; both sides got the same draw", "verify")

@@ -12,7 +12,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from exporting.packages import answer, python
+from exporting.packages import answer, module, python
 from helpers import porttui
 from onnx_models import normal
 
@@ -96,6 +96,23 @@ def test_other_shapes_are_refused(exported, shape, cause):
     assert "InputError" in last and cause in last
 
 
+@pytest.mark.parametrize("option", ["--port=70000", "--max-request-mb=nan"])
+def test_the_server_refuses_a_bad_option(exported, option):
+    assert "must be" in module(exported, "convnet.server", option, returns=2).stderr
+
+
+def test_a_cache_that_cannot_be_written_is_a_package_error(exported):
+    code = """
+        import os, numpy as np, convnet
+        os.environ["CONVNET_CACHE"] = os.path.abspath("README.md")
+        model = convnet.load()
+        model._graphs.models.clear()
+        model(np.zeros((2, 3, 9, 9), "f4"))
+    """
+    last = python(exported, code, returns=1).stderr.splitlines()[-1]
+    assert "PackageError" in last and "Set CONVNET_CACHE" in last
+
+
 def test_repeated_blocks_are_written_once(exported):
     source = (exported / "convnet" / "model.py").read_text()
     line = MODEL.splitlines().index("        return x + self.conv(x).relu()") + 1
@@ -156,6 +173,7 @@ def test_the_server_refuses_bad_requests(ask):
     changes = [
         {"name": "other"},
         {"datatype": "FP64"},
+        {"datatype": "\ud800"},
         {"shape": [1, 3, 3, -1]},
         {"shape": [1, 9, 3, 1]},
         {"data": [0]},
@@ -179,9 +197,9 @@ def unfinished(project, tmp_path_factory):
     (folder / "port.toml").write_text(f'format = 1\n{SETTINGS}[ops.Relu]\nuse = "torch"\n')
     torch.manual_seed(123)
     state = torch.get_rng_state()
-    module = api.load(folder)
+    ported = api.load(folder)
     assert torch.equal(state, torch.get_rng_state())
-    return module
+    return ported
 
 
 def test_the_hybrid_stands_in_for_the_module_at_any_size(unfinished, net):

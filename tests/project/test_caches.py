@@ -3,6 +3,7 @@ import os
 from helpers import porttui
 
 from porttui.caches import trim_shared
+from porttui.errors import from_os_error
 
 
 def write(path, size=1000, age=0):
@@ -30,3 +31,7 @@ def test_the_shared_cache_drops_the_least_recently_used(tmp_path, monkeypatch):
     files = [write(tmp_path / "bundles" / f"{age}.mef", age=age) for age in range(4)]
     trim_shared(limit=2500)
     assert [file.exists() for file in files] == [True, True, False, False]
+
+
+def test_an_os_error_with_no_number_keeps_its_words():
+    assert "no room for the cache" in from_os_error(OSError("no room for the cache")).message

@@ -8,8 +8,11 @@ import pytest
 from helpers import porttui
 from onnx_models import normal, save_onnx
 
+from porttui import prims as px
 from porttui.checking.compare import compare
-from porttui.compiling import store
+from porttui.compiling import build, store
+from porttui.compiling.compiler import compile_into_store
+from porttui.errors import PorttuiError
 from porttui.prims.buffers import to_array, to_buffer
 from porttui.running import Hybrid, open_port
 from porttui.running.steps import as_torch
@@ -118,6 +121,27 @@ def test_a_damaged_cache_counts_as_missing(tmp_path, monkeypatch):
     assert store.is_compiled(key)
     os.truncate(copy / "bundles" / bundle.name, 1000)
     assert not store.is_compiled(key)
+
+
+def kernel_program(folder):
+    """A call of a kernel that takes no tensor."""
+    [result] = px.custom(px.Kernel(folder, "ones"), [], [(np.float32, [4])])
+    [program] = build([], [result]).schedule.programs()
+    return program
+
+
+def test_a_kernel_with_no_inputs_is_scheduled(tmp_path):
+    assert kernel_program(tmp_path).sources() == [tmp_path]
+
+
+def test_an_error_is_not_stored_for_the_source_before_an_edit(tmp_path, monkeypatch):
+    monkeypatch.setenv("PORTTUI_CACHE", str(tmp_path / "cache"))
+    (source := tmp_path / "__init__.mojo").write_text("")
+    key = store.key_of(program := kernel_program(tmp_path), "cpu")
+    source.write_text("def (")
+    with pytest.raises(PorttuiError, match="edited while it compiled"):
+        compile_into_store({key: program}, "cpu")
+    assert store.failure_of(key) is None
 
 
 def test_a_missing_gpu_is_a_missing_tool(tmp_path):

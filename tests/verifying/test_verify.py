@@ -86,6 +86,13 @@ def test_random_ops_are_neither_faults_nor_passes(tmp_path):
     assert "runs may differ" in porttui(tmp_path, "run").stderr
 
 
+def test_a_dropout_on_max_is_checked_like_any_other_node(tmp_path):
+    image = "[2,3,8,8]"
+    text = f"g (float{image} x) => (float{image} y, bool{image} mask) {{ a, mask = Dropout(x) y = Relu(a) }}"
+    result = verify.run(project(tmp_path, text, {}))
+    assert (result["ok"], result["passed"], result["inconclusive"]) == (True, 2, [])
+
+
 def test_a_near_tie_is_neither_a_fault_nor_a_pass(tmp_path):
     # The two sides' tanh differ in the last bit here and there, and `x` is PyTorch's exactly.
     import torch
