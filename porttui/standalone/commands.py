@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import re
 import sys
 import zipfile
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..files import replacing
 from .errors import InputError, PackageError
 from .files import NAME, manifest
 from .loading import load, shipped_build
@@ -61,19 +63,12 @@ def _read_inputs(path: Path) -> dict[str, Any]:
 
 def _write_outputs(path: Path, arrays: dict[str, Any]) -> None:
     """`numpy.savez` takes names as keywords, so it cannot save an output named "file"."""
-    import secrets
-
     import numpy as np
 
-    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
-    try:
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
 
 
 def run() -> bool:
@@ -143,6 +138,8 @@ def serve() -> bool:
     parser.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
     parser.add_argument("--max-request-mb", type=float, default=64, help="(default: %(default)s)")
     arguments = parser.parse_args()
+    if not 0 <= arguments.port < 2**16 or not 0 < arguments.max_request_mb < math.inf:
+        parser.error("--port must be from 0 to 65535, and --max-request-mb a number above 0")
     try:
         import uvicorn
 

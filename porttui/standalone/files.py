@@ -3,10 +3,13 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..files import digest
 from .errors import PackageError
 
 # Of manifest.json and of each build.json.
@@ -41,8 +44,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "porttui-exports" / NAME
 
 
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+@contextmanager
+def writing_to_cache(need: str) -> Iterator[None]:
+    """`need` says why, in the error."""
+    try:
+        yield
+    except OSError as error:
+        advice = f"Set {NAME.upper()}_CACHE to a folder that can be written."
+        raise PackageError(f"{need}, but: {error}. {advice}") from None
 
 
 def seal(path: Path) -> dict[str, Any]:
