@@ -23,5 +23,5 @@ def scheduled(
     variants: Mapping[int, str] | None = None,
 ) -> Schedule:
     """`variants` is as for `simplify`."""
-    simplified = simplify(outputs, on_gpu, variants, winograd=mode != "quick")
+    simplified = simplify(outputs, on_gpu, variants, optimised=mode != "quick")
     return (op_by_op if mode == "quick" else whole_graph)(inputs, simplified)

@@ -44,7 +44,7 @@ def traced(*families):
 
 
 def quick(trace):
-    outputs = simplify(list(trace.results.values()), winograd=True)
+    outputs = simplify(list(trace.results.values()), optimised=True)
     return Executable(op_by_op(list(trace.given), outputs), "cpu")
 
 

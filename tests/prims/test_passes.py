@@ -161,7 +161,7 @@ def test_a_variant_picks_the_kernel(variant, size, kernel):
     t = Trace()
     with px.labelled(7):
         y = conv(t, t.random(1, 32, size, size), 32)
-    assert work(simplify([y], variants={7: variant}, winograd=True))[kernel] == 1
+    assert work(simplify([y], variants={7: variant}, optimised=True))[kernel] == 1
 
 
 @pytest.mark.parametrize(("size", "is_shared", "calls"), [(56, False, 1), (14, False, 2), (56, True, 2)])
@@ -171,9 +171,16 @@ def test_an_expansion_joins_its_depthwise_convolution_if_large_and_unshared(size
         wide = px.conv(t.random(1, 8, size, size), t.weight(48, 8, 1, 1), (1, 1), [(0, 0)] * 2, (1, 1))
     with px.labelled(2):
         y = px.conv(wide, t.weight(48, 1, 3, 3), (1, 1), [(1, 1)] * 2, (1, 1), 48)
-    steps = run_time_order(simplify([y, wide] if is_shared else [y], winograd=True))
+    steps = run_time_order(simplify([y, wide] if is_shared else [y], optimised=True))
     dense = [step for step in steps if step.op == "custom" and step.params["kernel"].package.name == "dense"]
     assert [step.labels for step in dense] == ([(1, 2)] if calls == 1 else [(1,), (2,)])
+
+
+def test_a_division_by_zero_is_not_folded_into_weights():
+    t = Trace()
+    y = t.random(3, 4) @ t.weight(4, 2)
+    folded = ["div" not in work(simplify([y / np.float32([2, last])])) for last in (1, 0)]
+    assert folded == [True, False]
 
 
 def test_a_gpu_keeps_maxs_own_products():

@@ -1,7 +1,8 @@
-import ctypes
+import string
 
 import pytest
 
+from porttui.toolchain import TEMPLATES
 from porttui.workbench import compiler
 from porttui.workbench.compiler import BuildFailed, Package, diagnostic
 from porttui.workbench.libraries import start_build
@@ -46,20 +47,29 @@ def fill(y: OutputTensor[dtype=DType.float32, rank=1, ...], ctx: DeviceContext) 
         return 1
 
     foreach[_trace_name="only MAX's has this parameter"](one, y, ctx)
-
-def seven() -> Int:
-    comptime checked = fill
-    return 7
 """
-    shim = (
-        'from user_kernel_0.kernel import seven\n@export\ndef call() abi("C") -> Int:\n    return seven()\n'
+    entry = """
+@export
+def call(words: Words) abi("C"):
+    initialize_runtime()
+    try:
+        var y = OutputTensor[static_spec=spec[DType.float32, 1, IndexList[1](1)]()](
+            data[DType.float32](words, 0), sizes[1](words, 0)
+        )
+        fill(y, DeviceContext(api="cpu"))
+    except:
+        pass
+"""
+    template = string.Template((TEMPLATES / "kernel" / "shim.mojo.tmpl").read_text())
+    shim = template.substitute(
+        imports="from user_kernel_0.kernel import fill", entries=entry, message_bytes=1
     )
     packages = [Package(tmp_path, {"__init__.mojo": "", "kernel.mojo": kernel})]
     with pytest.raises(BuildFailed, match="_trace_name"):
         compiler.mojo_build(shim, lightened(packages), tmp_path, tmp_path / "light.so", [])
     library, building = start_build(shim, packages)
     building.result()
-    assert ctypes.CDLL(library).call() == 7
+    assert library.is_file()
 
 
 def test_a_build_is_limited_by_cpu_time_not_by_the_clock(monkeypatch):

@@ -17,18 +17,19 @@ def simplify(
     outputs: Sequence[Tensor],
     on_gpu: bool = False,
     variants: Mapping[int, str] | None = None,
-    winograd: bool = False,
+    optimised: bool = False,
 ) -> list[Tensor]:
     """Leave only what the MAX emitter knows.
 
     `variants` says, by label, which nodes keep MAX's own kernels ("builtin"), and which convolutions do or
-    do not use Winograd's method ("winograd", "direct"). With `winograd`, the others do where it should pay.
+    do not use Winograd's method ("winograd", "direct"). `optimised` adds the kernels that pay only at some
+    sizes, which the quick build has no time to compile.
     """
     variants = variants or {}
     builtin = {label for label, variant in variants.items() if variant == "builtin"}
     result = recognise_patterns(merge_duplicates(sink_transposes(outputs)))
     if not on_gpu:
         result = sink_transposes(fuse_attention(result, builtin))
-        result = use_dense_kernels(fuse_blends(merge_duplicates(result)), variants, winograd)
+        result = use_dense_kernels(fuse_blends(merge_duplicates(result)), variants, optimised)
         result = use_norm_kernel(result, builtin)
     return decompose(result)

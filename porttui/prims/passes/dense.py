@@ -24,7 +24,9 @@ _CACHED_ELEMENTS = 2**17
 _UNIT_AXIS = (1, 1, 1, 1, 0, 1)
 
 
-def use_dense_kernels(outputs: Sequence[Tensor], variants: Mapping[int, str], winograd: bool) -> list[Tensor]:
+def use_dense_kernels(
+    outputs: Sequence[Tensor], variants: Mapping[int, str], optimised: bool
+) -> list[Tensor]:
     def variant_of(t: Tensor) -> str:
         return variants.get(max(t.labels, default=-1), "tuned")
 
@@ -38,12 +40,12 @@ def use_dense_kernels(outputs: Sequence[Tensor], variants: Mapping[int, str], wi
             return None
         product = t.params["epilogue"].product
         is_wanted = variant_of(product) == "winograd" or (
-            winograd and variant_of(product) == "tuned" and _winograd_pays(product)
+            optimised and variant_of(product) == "tuned" and _winograd_pays(product)
         )
         return _call(t, *_operands(t, is_wanted and _allows_winograd(product)))
 
     gathered = rewrite(outputs, gather)
-    return rewrite(rewrite(gathered, _as_expansion) if winograd else gathered, as_kernel)
+    return rewrite(rewrite(gathered, _as_expansion) if optimised else gathered, as_kernel)
 
 
 def window_geometry(t: Tensor, kernel: Sequence[int]) -> list[int]:
