@@ -279,10 +279,11 @@ def main():
     os.environ.update(PORTTUI_CACHE=str(cache), XDG_STATE_HOME=str(options.folder / "state"))
     if not folder.exists():
         trust(subject.create(folder))
-        for name in [name for name in ("run", "verify", "bench", "export") if name in options.jobs]:
-            unharmed(
-                folder, name
-            )  # These compile, which would put the kills' moments past a later run's end.
+        # These compile, which would put the kills' moments past a later run's end. `trace` needs a profile.
+        for name in [
+            name for name in ("run", "verify", "bench", "profile", "export") if name in options.jobs
+        ]:
+            unharmed(folder, name)
     for name, part in parts.items():
         if options.only in (None, name):
             part(folder, options)

@@ -8,7 +8,7 @@ import sysconfig
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -30,6 +30,15 @@ _read: dict[Path, set[str]] = defaultdict(set)
 _recording: list[set[str]] = []
 # The digest that each of the user's modules had when it was imported. Python never imports one again.
 _imported: dict[str, str] = {}
+# The state of each other file when the user's code last read it, unless that code then wrote it.
+_opened: dict[str, tuple[int, int] | None] = {}
+
+
+def _stamp(file: str | Path) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        status = os.stat(file)
+        return status.st_size, status.st_mtime_ns
+    return None
 
 
 @cache
@@ -38,8 +47,14 @@ def _listen() -> None:
         if not _recording or event != "open":
             return
         path, _, flags = arguments
-        if isinstance(path, str | os.PathLike) and not flags & (os.O_WRONLY | os.O_RDWR):
-            _recording[-1].add(str(Path(path).absolute()))
+        if not isinstance(path, str | os.PathLike):
+            return
+        file = str(Path(path).absolute())
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            _opened[file] = None
+        else:
+            _recording[-1].add(file)
+            _opened[file] = _stamp(file)
 
     sys.addaudithook(note)
 
@@ -82,7 +97,7 @@ def _note_modules(project: Project, before: set[str]) -> None:
 
 
 def files_read(project: Project) -> list[Path]:
-    """Refuses if a module has been edited, since an import of its old code would be kept as the new."""
+    """Refuses if one has been edited, since an import of its old content would be kept as the new."""
     named = [file for name in project.imports if (file := module_file(project, name))]
     files = (
         Path(name)
@@ -91,9 +106,13 @@ def files_read(project: Project) -> list[Path]:
     )
     read = [file for file in files if is_users(file) and file.suffix != ".pyc" and file.is_file()]
     for file in read:
-        if str(file) in _imported and _imported[str(file)] != file_digest(file):
+        if str(file) in _imported:
+            is_edited = _imported[str(file)] != file_digest(file)
+        else:
+            is_edited = _opened.get(str(file)) not in (None, _stamp(file))
+        if is_edited:
             hint = "Try again. If you called porttui from Python, restart that first."
-            raise PorttuiError(f"{file} was edited after this process imported it.", hint)
+            raise PorttuiError(f"{file} was edited after this process read it.", hint)
     return named + read
 
 

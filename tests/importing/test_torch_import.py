@@ -1,6 +1,7 @@
 import importlib
 import random
 import shutil
+import sys
 import textwrap
 
 import numpy as np
@@ -16,6 +17,7 @@ from porttui.graph.nodes import KEPT_KEY, TORCH_DOMAIN, describe, op_name, origi
 from porttui.graph.signature import Argument, arguments
 from porttui.importing import load_dynamic, load_model
 from porttui.reference import walk
+from porttui.reference.custom_ops import import_file
 from porttui.reference.original import load_original
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -196,9 +198,15 @@ def test_files_that_a_factory_reads_count_in_the_fingerprint(tmp_path):
     project = factory(tmp_path, "return x * A + B", before=before)
     seen = [load_model(project).fingerprint]
     assert load_model(project).fingerprint == seen[0]
-    for name in ("a.npy", "b.safetensors"):
-        with (tmp_path / name).open("ab") as file:
-            file.write(b"\n")
+    edits = {
+        "a.npy": lambda f: np.save(f, np.ones(4, "f")),
+        "b.safetensors": lambda f: save_file({"b": torch.zeros(4)}, f),
+    }
+    for name, edit in edits.items():
+        edit(tmp_path / name)
+        with pytest.raises(PorttuiError, match=f"{name} was edited"):  # The module still holds the old data.
+            load_model(project)
+        del sys.modules[import_file(project.model).__name__]
         seen.append(load_model(project).fingerprint)
     assert len(set(seen)) == 3
     (tmp_path / "neighbour_of_net.py").write_text("GAIN = 3")
@@ -240,3 +248,10 @@ def test_a_module_that_was_imported_first_is_watched_and_its_old_code_is_not_kep
     helper.write_text("GAIN = 3")
     with pytest.raises(PorttuiError, match=r"imported_first\.py was edited"):
         load_model(project)
+
+
+def test_weights_that_are_overwritten_during_the_import_are_not_kept_as_the_new(tmp_path):
+    (weights := tmp_path / "gain.txt").write_text("2")
+    before = f"import os; GAIN = float(open({str(weights)!r}).read()); os.system('echo 30 > {weights}')"
+    with pytest.raises(PorttuiError, match=r"gain\.txt was edited"):
+        load_model(factory(tmp_path, "return x * GAIN", before=before))
