@@ -11,7 +11,6 @@ and bool tensors. Each is one of
 FOLDER keeps a project for each test and the results so far, so an interrupted run resumes.
 """
 
-import argparse
 import fnmatch
 import sys
 import warnings
@@ -22,6 +21,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from batching import run_all, summarise
+from commands import parser_for
 from onnx.backend.test.loader import load_model_tests
 
 from porttui.errors import PorttuiError
@@ -113,7 +113,7 @@ def check(test, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument(
         "patterns", nargs="*", default=["*"], metavar="PATTERN", help="such as 'test_resize_*'"

@@ -8,9 +8,7 @@ benchmarks/models.py write them. Where there is no expected.npz, the run's own r
 FOLDER keeps the projects and the results so far, so an interrupted run resumes.
 """
 
-import argparse
 import fnmatch
-import json
 import subprocess
 import sys
 import warnings
@@ -19,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from batching import run_all, summarise
+from commands import parser_for, porttui
 
 from porttui.checking.compare import compare
 from porttui.jobs import init, report, run, use
@@ -48,19 +47,17 @@ def in_process(model, project, on_torch):
 
 
 def by_commands(model, project, on_torch):
-    def porttui(*arguments):
-        command = [sys.executable, "-P", "-m", "porttui", *arguments, "--json"]
-        done = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
-        result = json.loads(done.stdout)
-        if "nodes" not in result:
-            raise RuntimeError(done.stdout)
+    def command(*arguments):
+        result = porttui(project, *arguments, check=False)  # Outputs that differ are a verdict, not an error.
+        if "error" in result:
+            raise RuntimeError(result["error"]["message"])
         return result
 
     if not (project / "port.toml").exists():
-        porttui("init", model, "--inputs", model.with_name("inputs.npz"))
+        command("init", model, "--inputs", model.with_name("inputs.npz"))
     if on_torch:
-        porttui("use", "*", "torch")
-    return porttui("report"), porttui("run", *["--require-max"] * (not on_torch), "--outputs", "outputs.npz")
+        command("use", "*", "torch")
+    return command("report"), command("run", *["--require-max"] * (not on_torch), "--outputs", "outputs.npz")
 
 
 def check(model, project, driver, on_torch):
@@ -82,7 +79,7 @@ def check(model, project, driver, on_torch):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", type=Path)
     parser.add_argument(

@@ -5,7 +5,6 @@
 MODELS is filled by benchmarks/models.py. WORK keeps the projects and the environments between runs.
 """
 
-import argparse
 import json
 import statistics
 import subprocess
@@ -14,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from commands import porttui, run_steps
 
 from porttui.checking.compare import compare
 from porttui.toolchain import version
@@ -44,10 +44,6 @@ def run(*command, cwd=None):
     return subprocess.run(
         list(map(str, command)), cwd=cwd, check=True, stdout=subprocess.PIPE, text=True
     ).stdout
-
-
-def porttui(folder, *arguments):
-    return json.loads(run(sys.executable, "-m", "porttui", *arguments, "--json", cwd=folder))
 
 
 def environment(folder, *requirements):
@@ -179,19 +175,5 @@ def gpu(models, work):
     print(porttui(folder, "export", "out", "--name", "small", *targets)["builds"])
 
 
-def main():
-    steps = {step.__name__: step for step in (packages, sizes, startup, dynamic, gpu)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("steps", nargs="*", metavar="STEP")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.steps) - set(steps):
-        parser.error(f"unknown steps: {', '.join(sorted(unknown))}")
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    for step in arguments.steps or steps:
-        steps[step](arguments.models.resolve(), arguments.work.resolve())
-
-
 if __name__ == "__main__":
-    main()
+    run_steps(__doc__, packages, sizes, startup, dynamic, gpu)

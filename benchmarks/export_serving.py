@@ -6,7 +6,6 @@
 ResNet-50 behind the package's server, asked by Triton's client; run `export.py packages` first.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -15,15 +14,15 @@ import subprocess
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
-from export import environment, porttui, project, run
+from commands import porttui, run_steps
+from export import environment, project, run
 
 from porttui.checking.compare import compare
-from porttui.toolchain import configure_environment, version
+from porttui.toolchain import version
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["Hello", "A port is never broken.", "Les mots changent, le sens reste. " * 9, "word " * 300]
@@ -142,19 +141,5 @@ def report(what, actual, expected):
     assert found.match, found.note
 
 
-def main():
-    steps = {step.__name__: step for step in (embeddings, kserve)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("steps", nargs="*", metavar="STEP")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.steps) - set(steps):
-        parser.error(f"unknown steps: {', '.join(sorted(unknown))}")
-    configure_environment()
-    for step in arguments.steps or steps:
-        steps[step](arguments.models.resolve(), arguments.work.resolve())
-
-
 if __name__ == "__main__":
-    main()
+    run_steps(__doc__, embeddings, kserve)

@@ -6,7 +6,6 @@ FOLDER/NAME gets model.onnx (batch dimension dynamic), traced.pt and inputs.npz;
 published as ONNX has no traced.pt. Files that exist are kept, so an interrupted run resumes.
 """
 
-import argparse
 import shutil
 import warnings
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from commands import parser_for
 
 from porttui.files import replacing
 
@@ -115,7 +115,7 @@ def _pretrained_writers(model):
 
 def main():
     known = [*PRETRAINED, *PUBLISHED_ONNX]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"from {', '.join(known)}")
     arguments = parser.parse_args()

@@ -7,11 +7,9 @@
 PORTTUI_NSYS picks the nsys. Run it on an idle machine.
 """
 
-import argparse
-import json
-import subprocess
-import sys
 from pathlib import Path
+
+from commands import parser_for, porttui
 
 from porttui.toolchain import configure_environment
 
@@ -22,14 +20,6 @@ SPIN = f"""        with NvtxRange("delay"):
             while perf_counter_ns() < until:
                 pass
 """
-
-
-def porttui(folder, *arguments):
-    command = [sys.executable, "-m", "porttui", "-C", folder, *arguments, "--json"]
-    result = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
-    if not result["ok"]:
-        sys.exit(f"{folder}: {result.get('error') or 'the outputs differ'}")
-    return result
 
 
 def coverage(folders):
@@ -88,7 +78,7 @@ def itself(folders, runs=20):
 
 if __name__ == "__main__":
     checks = {check.__name__: check for check in (coverage, delay, itself)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("folders", nargs="+", type=Path)
     arguments = parser.parse_args()

@@ -5,12 +5,12 @@ python benchmarks/startup.py [PROJECT] [--rounds 15]
 PROJECT is the demo unless given.
 """
 
-import argparse
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
+
+from commands import parser_for, porttui
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -40,11 +40,11 @@ def first_paint(command, folder, wanted):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("project", nargs="?", type=Path, default=ROOT)
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
-    subprocess.run([*PORTTUI, "report"], cwd=options.project, check=True, capture_output=True)
+    porttui(options.project, "report")
     sides = {"empty app": ([sys.executable, "-P", "-c", EMPTY], "painted"), "porttui": (PORTTUI, "On MAX")}
     times = {name: [] for name in sides}
     for _ in range(options.rounds):

@@ -5,7 +5,6 @@
 MODELS holds a folder per architecture, as benchmarks/generators/architectures.py writes them.
 """
 
-import argparse
 import random
 import sys
 import warnings
@@ -13,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from batching import run_all, summarise
+from commands import parser_for
 
 from porttui.jobs import init, verify
 from porttui.planning.port import open_port
@@ -53,7 +53,7 @@ def trial(root, model, seed):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", type=Path)
     parser.add_argument("--trials", type=int, default=25)
@@ -63,10 +63,13 @@ def main():
     root, models = arguments.folder.resolve(), arguments.models.resolve()
     whole = {m.name: partial(unharmed, root, m) for m in sorted(models.iterdir()) if m.is_dir()}
     trials = {f"trial {n}": partial(trial, root, models / HARMED[n % 5], n) for n in range(arguments.trials)}
+    failed = 0
     for title, checks in (("unharmed", whole), ("planted", trials)):
         print(title)
-        summarise(run_all(checks, root / f"{title}.jsonl", retry=("ALARM", "MISSED", "error")))
+        totals = summarise(run_all(checks, root / f"{title}.jsonl", retry=("ALARM", "MISSED", "error")))
+        failed += len(checks) - totals["pass"]
+    return int(bool(failed))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

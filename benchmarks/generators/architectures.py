@@ -31,6 +31,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from porttui.errors import root_cause
+
 Inputs = tuple[Tensor, ...]
 Case = tuple[nn.Module, Inputs]
 Builder = Callable[[], Case]
@@ -460,13 +462,6 @@ WRITERS: dict[str, Writer] = {
 }
 
 
-def describe(error: BaseException) -> str:
-    """One line for the root cause; the exporters bury it under pages of advice."""
-    while error.__cause__ is not None:
-        error = error.__cause__
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-
-
 def export(name: str, path: Path) -> dict[str, Any]:
     """Write one file from a fresh model, since tracing can leave state behind in a module."""
     started = time.perf_counter()
@@ -474,7 +469,7 @@ def export(name: str, path: Path) -> dict[str, Any]:
         WRITERS[path.name](*build(name), path)
     except Exception as error:  # Exporters raise all sorts; each is a result to record.
         path.unlink(missing_ok=True)
-        return {"error": describe(error)}
+        return {"error": root_cause(error)}
     return {"bytes": path.stat().st_size, "seconds": round(time.perf_counter() - started, 1)}
 
 
@@ -503,7 +498,7 @@ def main() -> None:
             record(name, "reference", write_reference(*build(name), folder))
             built.append(name)
         except Exception as error:  # Usually a library whose config fields have changed.
-            record(name, "reference", {"error": describe(error)})
+            record(name, "reference", {"error": root_cause(error)})
     for filename in WRITERS:
         for name in built:
             record(name, filename, export(name, args.outdir / name / filename))
