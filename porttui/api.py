@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.graph.nodes import spec, used_values
+from porttui.project.reading import from_home
 from porttui.toolchain import configure_environment
 
 configure_environment()  # Before MAX is imported.
@@ -49,7 +50,7 @@ def load(folder: str | os.PathLike[str] = ".", *, build: str = "quick") -> "Port
     if build not in MODES:
         raise PorttuiError(f"There is no build {build!r}.", f"Pass one of {', '.join(map(repr, MODES))}.")
     with _random_state_kept():
-        return PortedModule(open_tested_port(Path(folder).expanduser().resolve()), build)
+        return PortedModule(open_tested_port(from_home(Path(folder)).resolve()), build)
 
 
 class PortedModule(torch.nn.Module):
@@ -165,7 +166,8 @@ class _Signature:
             "It takes " + ", ".join(f"{name}: {spec(x.dtype, x.shape)}" for name, x in inputs.items()) + "."
         )
         for name, leaf in leaves.items():
-            if name not in inputs and (isinstance(leaf, torch.Tensor) or leaf != self._fixed.get(name)):
+            is_array = isinstance(leaf, torch.Tensor | np.ndarray)
+            if name not in inputs and (is_array or leaf != self._fixed.get(name)):
                 known = (
                     f"was ported with {name}={self._fixed[name]!r}"
                     if name in self._fixed

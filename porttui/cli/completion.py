@@ -1,12 +1,12 @@
 """What the shell offers for an argument: paths, or the ops of the project's last report."""
 
 import re
-from pathlib import Path
 
 import click
 from click.shell_completion import CompletionItem
 
 from porttui.files import read_sealed
+from porttui.project.reading import from_home
 from porttui.project.snapshot import REPORT_FILE
 
 _FILE_WORDS = re.compile(r"FILE|MODEL|MODULE|TRACE|F\.\w+")
@@ -40,7 +40,7 @@ class _Op(click.types.StringParamType):
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
-        folder = Path(ctx.find_root().params.get("folder") or ".").expanduser()
+        folder = from_home(ctx.find_root().params.get("folder") or ".")
         ops = read_sealed(folder / ".porttui" / REPORT_FILE).get("ops", [])
         # Without its namespace, as bash splits words at a colon; and only what needs no quoting.
         names = sorted({op["op"].rpartition("::")[2] for op in ops})

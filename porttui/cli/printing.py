@@ -1,18 +1,19 @@
 """Results go to stdout and progress to stderr. Outside text is never read as markup."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from porttui.cli.wording import kernel_times
 from porttui.errors import PorttuiError
 from porttui.progress import Event
 from porttui.text import printable
 
+_REPEAT_SECONDS = 5
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -39,20 +40,24 @@ def show_error(error: PorttuiError) -> None:
 
 
 @contextmanager
-def progress_printer() -> Iterator[Any]:
+def progress_printer() -> Iterator[Callable[[Event], None]]:
     """A listener for a job's events: one live line on a terminal, else a line per step."""
-    last = {"text": "", "time": 0.0}
+    last_step, printed_at = "", 0.0
 
     def listener(event: Event) -> None:
+        nonlocal last_step, printed_at
         if event["event"] == "step":
             count = f" ({event['done']}/{event['total']})" if event["total"] else ""
             if stderr.is_terminal:
                 status.update(Text(printable(event["text"]) + count))
-            elif event["text"] != last["text"] or time.monotonic() - float(str(last["time"])) > 5:
-                last.update(text=event["text"], time=time.monotonic())
+            elif event["text"] != last_step or time.monotonic() - printed_at > _REPEAT_SECONDS:
+                last_step, printed_at = event["text"], time.monotonic()
                 stderr.print(printable(event["text"]) + count, soft_wrap=True)
         elif event["event"] == "notice":
             stderr.print(Text.assemble(("note: ", "yellow"), printable(event["text"])), soft_wrap=True)
+        elif event["event"] == "verdict" and not event["final"]:
+            line = f"{event['op']}: so far so good: {event['detail']}. {kernel_times(event)}"
+            stderr.print(printable(line), soft_wrap=True)
         elif event["event"] == "output":
             stderr.print(printable(event["text"].rstrip("\n")), style="dim", soft_wrap=True)
 

@@ -4,12 +4,16 @@ import json
 import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from porttui.errors import CHECK_FAILED
+from porttui.project.reading import from_home
 from porttui.project.trust import trust
+
+if TYPE_CHECKING:
+    from porttui.worker.client import Job
 
 Result = dict[str, Any]
 _RUN_NO_PROJECT_CODE = ("doctor", "clean", "history", "trace")
@@ -36,7 +40,7 @@ def project_command(name: str) -> Callable[[Callable[..., None]], click.Command]
 
 
 def project_folder() -> Path:
-    return Path(click.get_current_context().find_root().params["folder"]).expanduser().resolve()
+    return from_home(click.get_current_context().find_root().params["folder"]).resolve()
 
 
 def wants_json() -> bool:
@@ -47,23 +51,29 @@ def user_path(path: str | None) -> str | None:
     """A path from the command line: relative to the current folder, or to the project's if only there."""
     if path is None:
         return None
-    here, there = Path(path).expanduser().absolute(), project_folder() / path
+    here, there = from_home(path).absolute(), project_folder() / path
     return str(there if there.exists() and not here.exists() else here)
 
 
 def new_path(path: str | None) -> str | None:
     """A path from the command line to write to: relative to the current folder."""
-    return None if path is None else str(Path(path).expanduser().absolute())
+    return None if path is None else str(from_home(path).absolute())
 
 
 def run_job(name: str, /, **arguments: object) -> Result:
-    from porttui.cli.printing import progress_printer
     from porttui.worker.client import Job
+
+    return follow(Job(name, project_folder(), arguments))
+
+
+def follow(job: "Job") -> Result:
+    """Run the job, and print its progress."""
+    from porttui.cli.printing import progress_printer
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_printer() as listener:
-        result = Job(name, project_folder(), arguments).run(listener)
-    if name not in _RUN_NO_PROJECT_CODE:  # Naming a command is consent to run the project's code.
+        result = job.run(listener)
+    if job.name not in _RUN_NO_PROJECT_CODE:  # Naming a command is consent to run the project's code.
         trust(project_folder())
     return result
 

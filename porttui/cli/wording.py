@@ -1,8 +1,17 @@
-"""How places and checks read on the command line."""
+"""How places, checks and times read on the command line."""
 
 from typing import Any
 
+from porttui.profiling.figures import error_and_limit, milliseconds
+
 CHECK_STYLES = {"pass": "green", "fail": "bold red", "stale": "yellow", "inconclusive": "yellow"}
+_KERNEL_SIDES = {
+    "kernel": "kernel",
+    "previous": "previous edit",
+    "torch": "PyTorch",
+    "graph": "in a graph",
+    "builtin": "built-in lowering",
+}
 
 
 def place(row: dict[str, Any]) -> str:
@@ -11,3 +20,15 @@ def place(row: dict[str, Any]) -> str:
 
 def counts(nodes: dict[str, int]) -> str:
     return "{total:,} nodes: MAX {max:,}, Mojo {mojo:,}, fallback {fallback:,}".format(**nodes)
+
+
+def compared(label: str, output: dict[str, Any], reference: str) -> str:
+    if output["match"]:
+        return f"{label} matches {reference}{error_and_limit(output)}"
+    return f"{label} DIFFERS from {reference}{error_and_limit(output)}; {output['note']}"
+
+
+def kernel_times(kernel: dict[str, Any]) -> str:
+    times = kernel["times"]
+    found = [f"{label} {milliseconds(times[side])}" for side, label in _KERNEL_SIDES.items() if side in times]
+    return f"On {kernel['timed_on']}: {', '.join(found)}" if found else ""

@@ -22,7 +22,7 @@ class Composition(Extension):
     def function(self) -> ast.FunctionDef:
         """Read, not run: the user's code runs only in a child process."""
         try:
-            module = ast.parse(self.sources[self.file.name])
+            module = ast.parse(self.sources[self.file.name].removeprefix("\ufeff"))
         except (SyntaxError, ValueError) as error:
             raise px.Declined(f"{self.file.name} does not parse: {getattr(error, 'msg', error)}") from error
         for statement in reversed(module.body):

@@ -6,8 +6,8 @@ from porttui.extensions.composition import Composition
 from porttui.extensions.extension import Extension
 from porttui.extensions.fusion import check_pattern
 from porttui.extensions.kernel import MojoKernel
-from porttui.extensions.manifest import FILE_NAME, Manifest, read_manifest
-from porttui.project import Project
+from porttui.extensions.manifest import Manifest, read_manifest
+from porttui.project.settings import MANIFEST_NAME, Project
 
 MAX_SOURCE_BYTES = 4 * 2**20
 
@@ -18,7 +18,7 @@ def load_extensions(project: Project) -> list[Extension]:
     for selector, choice in project.ops.items():
         for path in filter(None, (choice.kernel, choice.lowering)):
             named.setdefault(path.resolve(), []).append(selector)
-    manifests = sorted(project.kernel_folder.glob(f"[!.]*/{FILE_NAME}"))
+    manifests = sorted(project.kernel_folder.glob(f"[!.]*/{MANIFEST_NAME}"))
     by_file: dict[Path, Extension] = {}
     for path in dict.fromkeys([*named, *(manifest.parent.resolve() for manifest in manifests)]):
         extension = load_extension(path, named.get(path, []))

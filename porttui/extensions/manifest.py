@@ -8,7 +8,8 @@ from typing import Any, get_origin
 
 import tomlkit
 
-FILE_NAME = "kernel.toml"
+from porttui.project.settings import MANIFEST_NAME
+
 FORMAT = 1
 
 
@@ -52,23 +53,23 @@ class Manifest:
 def read_manifest(folder: Path) -> Manifest | None:
     """None if the folder has none. Raises ValueError, with the cause, for one that cannot be used."""
     try:
-        table = tomllib.loads((folder / FILE_NAME).read_text(encoding="utf-8-sig"))
+        table = tomllib.loads((folder / MANIFEST_NAME).read_text(encoding="utf-8-sig"))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError) as error:
-        raise ValueError(f"{FILE_NAME} cannot be read: {error}") from None
+        raise ValueError(f"{MANIFEST_NAME} cannot be read: {error}") from None
     if (version := table.pop("format", FORMAT)) != FORMAT:
-        raise ValueError(f"{FILE_NAME} has format {version!r}, and this porttui reads {FORMAT}")
+        raise ValueError(f"{MANIFEST_NAME} has format {version!r}, and this porttui reads {FORMAT}")
     kinds: dict[str, Any] = {known.name: get_origin(known.type) or known.type for known in fields(Manifest)}
     for key, value in table.items():
         if key not in kinds:
-            raise ValueError(f"{FILE_NAME} has the unknown key `{key}`")
+            raise ValueError(f"{MANIFEST_NAME} has the unknown key `{key}`")
         items = value if isinstance(value, list) else []
         if not isinstance(value, kinds[key]) or not all(isinstance(item, str) for item in items):
-            raise ValueError(f"`{key}` in {FILE_NAME} cannot be {value!r}")
+            raise ValueError(f"`{key}` in {MANIFEST_NAME} cannot be {value!r}")
     if not table.get("op"):
-        raise ValueError(f"{FILE_NAME} names no `op`")
+        raise ValueError(f"{MANIFEST_NAME} names no `op`")
     manifest = Manifest(**table)
     if Path(manifest.file).name != manifest.file:
-        raise ValueError(f"`file` in {FILE_NAME} must be a file in the same folder")
+        raise ValueError(f"`file` in {MANIFEST_NAME} must be a file in the same folder")
     return manifest

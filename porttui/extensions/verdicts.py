@@ -87,6 +87,9 @@ class Record:
         limited = any(choice.tolerance for choice in project.ops.values())
         nodes = [(n.name, tolerance_for(project, n) if limited else None) for n in covered(model, extension)]
         self.key = digest(extension.digest, model.fingerprint, nodes, project.device, versions())
+        self._targets = (
+            self.folder / f"targets-{digest(extension.digest, model.fingerprint, versions())}.json"
+        )
 
     def verdict(self) -> Verdict | None:
         try:
@@ -116,12 +119,11 @@ class Record:
         return previous
 
     def targets(self) -> dict[str, str]:
-        """What `build --target` found for the present sources: "ok", "cpu-only" or "fails", by target."""
-        return read_sealed(self.folder / f"targets-{self.extension.digest}.json")
+        """What `build --target` found for the kernel and model as they are: "ok", "cpu-only" or "fails"."""
+        return read_sealed(self._targets)
 
     def store_target(self, target: str, outcome: str) -> None:
-        targets = self.targets() | {target: outcome}
-        write_sealed(self.folder / f"targets-{self.extension.digest}.json", targets)
+        write_sealed(self._targets, self.targets() | {target: outcome})
 
     def gpu_label(self, device: str) -> str:
         targets = self.targets()

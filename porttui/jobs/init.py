@@ -17,7 +17,7 @@ from porttui.graph.nodes import describe
 from porttui.importing import load_model
 from porttui.importing.specs import InputSpec, parse_named_spec
 from porttui.project import FILE_NAME
-from porttui.project.reading import parse_project, split_factory
+from porttui.project.reading import from_home, parse_project, split_factory
 from porttui.toolchain import TEMPLATES
 
 _DEMO = TEMPLATES / "demo"
@@ -32,7 +32,7 @@ def run(
     demo: bool = False,
 ) -> dict[str, Any]:
     """Relative paths start from `folder`."""
-    folder = folder.expanduser().resolve()
+    folder = from_home(folder).resolve()
     _refuse_existing([folder / FILE_NAME])
     if demo and (model or inputs or input_specs or imports):
         raise PorttuiError(
@@ -101,7 +101,7 @@ def _undo(files: list[Path], folders: set[Path], results: Path | None) -> None:
 
 def _portable(folder: Path, path: str) -> str:
     """Relative if the file is in or next to the project, so that the two can move together."""
-    given = folder / Path(path).expanduser()
+    given = folder / from_home(path)
     full = given.parent.resolve() / given.name
     near = full.is_relative_to(folder) or (len(folder.parts) > 3 and full.is_relative_to(folder.parent))
     return Path(os.path.relpath(full, folder) if near else full).as_posix()

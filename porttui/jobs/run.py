@@ -20,6 +20,7 @@ from porttui.planning.report import publish, refresh
 from porttui.planning.results import save_result
 from porttui.project import load_project
 from porttui.project.snapshot import PICTURES_FILE
+from porttui.project.sources import sample_files
 from porttui.running import Hybrid
 from porttui.running.checked import checked_run, open_tested_port
 from porttui.running.dynamic import compile_for_all_sizes
@@ -36,9 +37,8 @@ def run(
     project = load_project(folder)
     given = load_inputs(project, load_model(project), Path(inputs), any_shape=True) if inputs else None
     if outputs:
-        _check_destination(
-            Path(outputs), [project.model, project.file, inputs and Path(inputs), *project.samples]
-        )
+        sources = [project.model, project.file, *sample_files(project.samples)]
+        _check_destination(Path(outputs), [*sources, Path(inputs)] if inputs else sources)
     port = open_tested_port(folder, given)
     hybrid = Hybrid(port, "optimised" if optimised else "quick")
     compile_for_all_sizes(hybrid)
@@ -75,10 +75,8 @@ def run(
     return result
 
 
-def _check_destination(path: Path, sources: list[Any]) -> None:
-    if path.is_dir() or any(
-        isinstance(source, Path) and source.resolve() == path.resolve() for source in sources
-    ):
+def _check_destination(path: Path, sources: list[Path]) -> None:
+    if path.is_dir() or path.resolve() in (source.resolve() for source in sources):
         raise PorttuiError(
             f"{path} is a folder or one of this run's inputs.", "Name another file for --outputs."
         )

@@ -10,7 +10,6 @@ import onnx_ir as ir
 from porttui.errors import PorttuiError
 from porttui.extensions import Extension, apply_fusions, load_extensions
 from porttui.extensions.fusion import FUSED_DOMAIN, Step
-from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import covered
 from porttui.graph.model import Model
 from porttui.graph.nodes import op_name, origin
@@ -25,6 +24,7 @@ from porttui.workbench.scaffolding import (
     draft_kernel,
     folder_name,
     free_name,
+    registered_names,
     write_folder,
 )
 
@@ -64,8 +64,7 @@ def scaffold(project: Project, op: str, compose: bool = False, fuse: bool = Fals
     if compose:
         draft = draft_composition(project, model, nodes, name)
     else:
-        taken = {name for e in extensions if isinstance(e, MojoKernel) for name in e.declarations}
-        draft = draft_kernel(project, model, nodes, name, taken)
+        draft = draft_kernel(project, model, nodes, name, registered_names(extensions))
     draft.manifest = dataclasses.replace(draft.manifest, pattern=[json.dumps(step) for step in steps])
     write_folder(place := project.kernel_folder / name, draft)
     key, path = ("lowering", place / draft.manifest.file) if compose else ("kernel", place)

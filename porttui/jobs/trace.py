@@ -9,7 +9,7 @@ from porttui.errors import PorttuiError
 from porttui.profiling import ncu, nsight, reports
 from porttui.profiling.figures import milliseconds
 from porttui.profiling.trace import Trace, read_trace, summarise
-from porttui.project import Project, load_project
+from porttui.project import load_project
 from porttui.project.settings import FILE_NAME
 from porttui.text import plural
 
@@ -24,7 +24,7 @@ def run(folder: Path, path: str, save: Sequence[str] = (), force: bool = False) 
     reports.check_destinations(save, force, has_timeline=not is_ncu)
     if is_ncu:
         return reports.saved(ncu.read_report(nsight.need("ncu", f"Reading {file.name}"), file), save)
-    trace = _read(file, load_project(folder) if (folder / FILE_NAME).exists() else None)
+    trace = _read(file, folder)
     rows, gpu = summarise(trace)
     result = {
         "ok": True,
@@ -41,9 +41,10 @@ def run(folder: Path, path: str, save: Sequence[str] = (), force: bool = False) 
     return reports.saved(result, save)
 
 
-def _read(file: Path, project: Project | None) -> Trace:
+def _read(file: Path, folder: Path) -> Trace:
     if file.suffix not in (".nsys-rep", ".qdrep") or not file.stat().st_size:
         return read_trace(file)
+    project = load_project(folder) if (folder / FILE_NAME).exists() else None  # It may name an nsys.
     nsys = nsight.need("nsys", f"Reading {file.name}", project)
     with tempfile.TemporaryDirectory(prefix="porttui-") as scratch:
         return read_trace(nsight.export(nsys, file, Path(scratch)), file)

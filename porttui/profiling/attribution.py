@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from porttui.errors import CHECK_FAILED, PorttuiError
 from porttui.profiling.marks import Range
 from porttui.profiling.names import INNER, iteration_name, kernel_of, site_number, unit_number
+from porttui.profiling.nsight import WITHOUT_NSYS
 from porttui.profiling.trace import Trace, Work
 
 Json = dict[str, Any]
@@ -196,8 +197,7 @@ def attribute(trace: Trace, side: str, units: Sequence[Json], on_gpu: bool = Fal
     runs = sorted(traced_runs(trace, side), key=lambda run: run.end - run.start)
     if not runs or (on_gpu and not trace.work):
         message = f"The trace holds no {'GPU work' if runs else 'run'} of the {side} side."
-        hint = "`porttui doctor` tries nsys; `porttui profile --timer` does without it."
-        raise PorttuiError(message, hint, CHECK_FAILED)
+        raise PorttuiError(message, WITHOUT_NSYS, CHECK_FAILED)
     timeline, quarter = _Timeline(trace), len(runs) // 4
     kept = [_one_run(run, units, timeline, on_gpu) for run in runs[quarter : len(runs) - quarter]]
     costs: dict[Piece, Cost] = defaultdict(Cost)

@@ -62,16 +62,27 @@ def in_words(found: Json) -> str:
     return f"no clear difference (speed {low:.2f}-{high:.2f}x)"
 
 
+def figure(ms: float) -> str:
+    """Three digits or so, and never an exponent."""
+    if abs(ms) >= 999.5:
+        return f"{ms:,.0f}"
+    if abs(ms) >= 0.1:
+        return f"{ms:.3g}"
+    return f"{ms:.4f}" if 0 < abs(ms) < 0.001 else f"{ms:.3f}"
+
+
 def milliseconds(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return (
-        f"{value:,.0f} ms"
-        if abs(value) >= 999.5
-        else f"{value:.3g} ms"
-        if abs(value) >= 0.1
-        else f"{value:.3f} ms"
-    )
+    return "-" if value is None else f"{figure(value)} ms"
+
+
+def worst_output(result: Json) -> Json:
+    worst: Json = max(result["outputs"], key=lambda output: (not output["match"], output["error"] or 0))
+    return worst
+
+
+def error_and_limit(output: Json) -> str:
+    """To follow a verdict; empty if the error is not finite."""
+    return "" if output["error"] is None else f": error {output['error']:.1e}, limit {output['limit']:.0e}"
 
 
 def headline(result: Json, why: str) -> str:

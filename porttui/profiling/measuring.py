@@ -18,6 +18,7 @@ from porttui.planning.report import publish
 from porttui.planning.results import save_result
 from porttui.profiling import history
 from porttui.profiling.figures import speed_up, spread
+from porttui.profiling.port_side import identity
 from porttui.profiling.rounds import run_rounds
 from porttui.running import Hybrid, Port
 from porttui.running.checked import checked_run
@@ -57,6 +58,7 @@ def measure(
             "inputs": str(inputs),
             "onnx_inputs": names,
             "folder": str(port.project.folder),
+            "identity": identity(port),
             "sides": [name for name in sides if name != "onnxruntime" or onnx],
             "build": "quick" if quick else "optimised",
             "is_hybrid": port.counts()["fallback"] > 0,

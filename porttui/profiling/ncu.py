@@ -130,11 +130,13 @@ def _run_marked(folder: Path, index: int) -> None:
     wait, opened = synchroniser(hybrid), list[int]()
 
     def mark(is_wanted: bool) -> None:
-        if is_wanted != bool(opened):
-            wait()
-            opened.append(nvtx.nvtxRangeStartA(RANGE.encode())) if is_wanted else nvtx.nvtxRangeEnd(
-                opened.pop()
-            )
+        if is_wanted == bool(opened):
+            return
+        wait()
+        if is_wanted:
+            opened.append(nvtx.nvtxRangeStartA(RANGE.encode()))
+        else:
+            nvtx.nvtxRangeEnd(opened.pop())
 
     def runner(step: Step, values: list[Any]) -> Any:
         if isinstance(step, Segment):

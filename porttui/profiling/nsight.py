@@ -12,8 +12,10 @@ from pathlib import Path
 
 from porttui.errors import BAD_INPUT, CHECK_FAILED, MISSING_TOOL, PorttuiError
 from porttui.project import Project
+from porttui.project.reading import from_home
 
 PRIVATE = "It can hold environment variables, so keep it private."
+WITHOUT_NSYS = "`porttui doctor` tries nsys; `porttui profile --timer` does without it."
 HOW_TO_GET = {
     "nsys": "Install Nsight Systems (developer.nvidia.com/nsight-systems), or conda-forge's "
     "nsight-compute, which includes it. PORTTUI_NSYS names the program.",
@@ -42,7 +44,7 @@ def find(tool: str, project: Project | None = None) -> Path | None:
     in_project = project.nsys if project and tool == "nsys" else None
     for source, named in ((variable, os.environ.get(variable)), ("port.toml", in_project)):
         if named:
-            if found := shutil.which(Path(named).expanduser()):
+            if found := shutil.which(from_home(named)):
                 return Path(found).absolute()
             message = f"{source} names {named} as {tool}, and there is no such program."
             raise PorttuiError(message, "Correct or remove that setting.", MISSING_TOOL)
@@ -112,8 +114,7 @@ def record(nsys: Path, command: Sequence[object], scratch: Path, gpu: bool = Fal
     if stream.exists() and not report.exists():  # Debian's nsys cannot find its own importer.
         done = call([_importer(nsys), "--input-file", stream, "--output-file", report], scratch)
     if not report.exists():
-        hint = "`porttui doctor` tries nsys; `porttui profile --timer` does without it."
-        raise PorttuiError(f"nsys wrote no report: {last_words(done)}", hint, CHECK_FAILED)
+        raise PorttuiError(f"nsys wrote no report: {last_words(done)}", WITHOUT_NSYS, CHECK_FAILED)
     return report
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import onnx_ir as ir
 from max.driver import Buffer
 
+from porttui.errors import CHECK_FAILED, PorttuiError
+from porttui.files import digest
 from porttui.graph.model import Model
 from porttui.graph.nodes import op_name, origin
 from porttui.importing.weights import MappedTensor
@@ -19,7 +21,7 @@ from porttui.prims.passes.rewriting import site_of
 from porttui.prims.schedule import Call
 from porttui.profiling.marks import Marks
 from porttui.profiling.side import Json, Side
-from porttui.running import Hybrid, open_port
+from porttui.running import Hybrid, Port, open_port
 from porttui.running.steps import FallbackNode, Segment, Step, as_torch
 
 _COPY = ("kernel", library_kernel("primitives", "strided_copy"))
@@ -44,8 +46,18 @@ def synchroniser(hybrid: Hybrid) -> Callable[[], None]:
     return wait
 
 
+def identity(port: Port) -> str:
+    """A hash of what the user gives. Unlike `Port.state`, it stays the same when MAX refuses a node."""
+    kernels = [(extension.digest, status.check) for extension, status in port.statuses.items()]
+    return digest(port.model.fingerprint, port.project.device, port.project.ops, kernels)
+
+
 def load(request: Json, marks: Marks | None) -> Side:
     port = open_port(Path(request["folder"]))
+    if identity(port) != request["identity"]:  # Its time would be credited to the port that was checked.
+        raise PorttuiError(
+            "The project was edited between its check and its timing.", "Time it again.", CHECK_FAILED
+        )
     hybrid = Hybrid(port, request["build"])
     inputs = [to_buffer(array, port.project.device) for array in port.model.inputs.values()]
     if marks:

@@ -121,17 +121,14 @@ def _events(side: str, breakdown: Breakdown, nodes: Sequence[Node]) -> list[Json
     events = []
     for start, end, piece, lane in sorted(breakdown.timeline, key=lambda span: (span.start, -span.end)):
         members = [nodes[index] for index in piece.nodes] if piece.kind == "op" else []
-        name = " + ".join(dict.fromkeys(node.op for node in members)) or OVERHEADS.get(
-            piece.kind, piece.title
-        )
+        ops = " + ".join(dict.fromkeys(node.op for node in members))
+        is_fallback = side == "port" and bool(members) and members[0].runs_on == "fallback"
         events.append(
             {
                 "side": side,
                 "lane": lanes.setdefault(lane, f"thread {len(lanes)}"),
-                "name": name,
-                "kind": "fallback"
-                if side == "port" and members and members[0].runs_on == "fallback"
-                else piece.kind,
+                "name": ops or OVERHEADS.get(piece.kind, piece.title),
+                "kind": "fallback" if is_fallback else piece.kind,
                 "module": members[0].module if members else "",
                 "start_us": start / 1e3,
                 "us": (end - start) / 1e3,

@@ -20,7 +20,6 @@ from porttui.profiling.trace import Trace, read_trace
 
 Json = dict[str, Any]
 KEPT_REPORTS = 10
-_HINT = "`porttui doctor` tries nsys; `porttui profile --timer` does without it."
 
 
 def under_nsys(nsys: Path, scratch: Path, request: Json) -> Json:
@@ -35,12 +34,12 @@ def under_nsys(nsys: Path, scratch: Path, request: Json) -> Json:
     if "error" in raw:
         raise PorttuiError(**raw["error"])
     if not raw:
-        raise PorttuiError("nsys ended before the model had been timed.", _HINT, CHECK_FAILED)
+        raise PorttuiError("nsys ended before the model had been timed.", nsight.WITHOUT_NSYS, CHECK_FAILED)
     progress.step("reading the trace")
     try:
         trace = read_trace(nsight.export(nsys, report, scratch), f"The trace from {nsys}")
     except PorttuiError as error:
-        raise PorttuiError(error.message, _HINT, CHECK_FAILED) from None
+        raise PorttuiError(error.message, nsight.WITHOUT_NSYS, CHECK_FAILED) from None
     for name, side in raw["sides"].items():
         if side.get("units"):
             side["trace"] = _of_side(trace, name, side["marked"], nsys)
@@ -52,7 +51,7 @@ def _of_side(trace: Trace, side: str, expected: int, nsys: Path) -> Trace:
     ranges = [found for found in trace.ranges if found.process in processes]
     if (count := sum(found.name.startswith(PREFIX) for found in ranges)) != expected:
         message = f"{nsys} dropped ranges: its trace has {count:,} of the {side} side's {expected:,}."
-        raise PorttuiError(message, _HINT, CHECK_FAILED)
+        raise PorttuiError(message, nsight.WITHOUT_NSYS, CHECK_FAILED)
     return Trace(ranges, [work for work in trace.work if work.process in processes])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from porttui.profiling.figures import in_words, milliseconds
+from porttui.profiling.figures import CONFIDENCE, error_and_limit, in_words, milliseconds, worst_output
 
 Json = dict[str, Any]
 # The ways to list a profile, and the field that holds each.
@@ -52,13 +52,13 @@ def remarks(result: Json) -> Iterator[str]:
     if not result.get("sides"):
         yield from result.get("remarks", [])
         return
-    worst = max(result["outputs"], key=lambda output: (not output["match"], output["error"] or 0))
-    figures = "" if worst["error"] is None else f": error {worst['error']:.1e}, limit {worst['limit']:.0e}"
+    figures = error_and_limit(worst_output(result))
     yield f"The outputs {'match' if result['match'] else 'DIFFER from'} {result['reference']}{figures}."
     total, left = result["nodes"]["total"], result["nodes"]["fallback"]
     yield (
         f"{total - left:,} of {total:,} nodes run on MAX ({result['device']}). "
-        f"Each side had {result['threads']} threads and {result['rounds']} turns; intervals are 99%."
+        f"Each side had {result['threads']} threads and {result['rounds']} turns; "
+        f"intervals are {CONFIDENCE:.0%}."
     )
     for side in result["sides"].values():
         if side["median_ms"] is None:

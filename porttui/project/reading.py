@@ -1,6 +1,7 @@
 """Read port.toml, and say what is wrong with one that cannot be read."""
 
 import codecs
+import os
 import re
 import tomllib
 import unicodedata
@@ -53,7 +54,7 @@ def read_text(path: Path) -> tuple[str, str]:
 
 
 def load_project(folder: Path) -> Project:
-    folder = folder.expanduser().resolve()
+    folder = from_home(folder).resolve()
     return parse_project(folder, read_text(folder / FILE_NAME)[0])
 
 
@@ -81,6 +82,11 @@ def _syntax_hint(text: str, error: str) -> str:
         name = unicodedata.name(found, ascii(found)).lower()
         return f"The character there is a {name}: type a plain one, or put the text in quotes."
     return 'Mend that line. Quote names with `:`, `*` or `/`, as in [ops."my::op"]; write paths with `/`.'
+
+
+def from_home(path: str | Path) -> Path:
+    """With `~` expanded. As in a shell, one that is nobody's home is part of the name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  `Path.expanduser` raises for those.
 
 
 def split_factory(path: str) -> tuple[str, str | None]:
@@ -175,7 +181,7 @@ class _Reader:
             samples=tuple(self.sample(sample) for sample in self.listed(model.get("inputs", []))),
             shapes={name: self.typed(name, spec, str) for name, spec in shapes.items()},
             dynamic={name: self.axes(name, axes) for name, axes in dynamic.items()},
-            imports=tuple(self.typed("imports", name, str) for name in self.listed(model.get("imports", []))),
+            imports=tuple(self.module(name) for name in self.listed(model.get("imports", []))),
             images=self.images(document.get("images", {})),
             device=self.device(run.get("device", "cpu")),
             nsys=self.optional(run, "nsys", self.path),
@@ -187,6 +193,10 @@ class _Reader:
         if isinstance(value, dict):
             return {name: self.path(name, path) for name, path in value.items()}
         return self.path("inputs", value)
+
+    def module(self, value: object) -> str:
+        self.path("imports", value)  # It may be one, so it must pass for one.
+        return str(value)
 
     def axes(self, name: str, value: object) -> dict[str, int]:
         axes = self.typed(name, value, dict)

@@ -6,6 +6,8 @@ from pathlib import Path
 from porttui.files import write_atomically
 
 FILE_NAME = "port.toml"
+# In each kernel's folder.
+MANIFEST_NAME = "kernel.toml"
 FORMAT = 1
 USES = ("auto", "torch", "max", "mojo")
 VARIANTS = ("tuned", "direct", "winograd", "builtin")
@@ -64,6 +66,11 @@ class Project:
     def kernel_folder(self) -> Path:
         """Where new kernels go, and where kernels are found without being named."""
         return self.folder / self.kernels
+
+    @property
+    def named_kernels(self) -> list[Path]:
+        """The kernels and compositions that `[ops.SELECTOR]` tables name."""
+        return [path for choice in self.ops.values() for path in (choice.kernel, choice.lowering) if path]
 
     @property
     def results(self) -> Path:

@@ -4,11 +4,10 @@ import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 
-from porttui.project.settings import Project
+from porttui.project.settings import MANIFEST_NAME, Project
 
 # By path; empty for a file that is missing.
 Stamps = dict[str, str]
-_IN_KERNELS = [f"{depth}[!.]*.{suffix}" for depth in ("", "[!.]*/") for suffix in ("mojo", "py", "toml")]
 
 
 def stamps(paths: Iterable[Path | str]) -> Stamps:
@@ -34,10 +33,23 @@ def sample_files(samples: Iterable[Path | dict[str, Path]]) -> list[Path]:
 def source_files(project: Project) -> list[Path]:
     """Those that port.toml leads to. Only an import can tell which others the model reads."""
     imports = [project.folder / (name if name.endswith(".py") else f"{name}.py") for name in project.imports]
-    named = [path for choice in project.ops.values() for path in (choice.kernel, choice.lowering) if path]
-    folders = dict.fromkeys([project.kernel_folder, *(path for path in named if not path.suffix)])
-    kernels = [file for folder in folders for pattern in _IN_KERNELS for file in folder.glob(pattern)]
+    found = (manifest.parent for manifest in project.kernel_folder.glob(f"[!.]*/{MANIFEST_NAME}"))
+    kernels = [file for path in dict.fromkeys([*project.named_kernels, *found]) for file in _files_of(path)]
     # Installing another MAX or PyTorch touches the folder of packages.
     packages = Path(sysconfig.get_path("purelib"))
-    files = [project.file, project.model, *sample_files(project.samples), *imports, packages]
-    return [*files, *(path for path in named if path.suffix), *kernels]
+    return [project.file, project.model, *sample_files(project.samples), *imports, packages, *kernels]
+
+
+def _files_of(kernel: Path) -> list[Path]:
+    """`kernel` is a folder, or the file to edit in it."""
+    if kernel.suffix == ".py" and not kernel.is_dir():
+        return [kernel, kernel.with_name(MANIFEST_NAME)]
+    folder = kernel.parent if kernel.suffix == ".mojo" and not kernel.is_dir() else kernel
+    return [folder / MANIFEST_NAME, *folder.glob("[!.]*.py"), *folder.rglob("[!.]*.mojo")]
+
+
+def is_part_of(kernel_file: Path, path: Path) -> bool:
+    """By more than its folder: a composition may sit beside port.toml and the model."""
+    path = path.resolve()
+    is_in_package = kernel_file.suffix == path.suffix == ".mojo" and path.is_relative_to(kernel_file.parent)
+    return is_in_package or path in (kernel_file, kernel_file.with_name(MANIFEST_NAME))

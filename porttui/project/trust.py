@@ -35,7 +35,7 @@ def code_needing_consent(project: Project) -> list[str]:
     """What opening the project would run, unless the user has already agreed to that."""
     if _marker(project.folder).exists():
         return []
-    paths = [path for choice in project.ops.values() for path in (choice.kernel, choice.lowering) if path]
+    paths = project.named_kernels
     paths += [project.model] if _holds_code(project) else []
     paths += [project.kernel_folder] if project.kernel_folder.exists() else []
     paths += [project.nsys] if project.nsys else []

@@ -83,32 +83,18 @@ class Signature:
         values = [arguments[name].value for arguments in self.arguments]
         known = [value for value in values if value is not None]
         arrays = [np.asarray(value) for value in known]
-        kinds = {array.dtype.kind for array in arrays if array.size}
+        kinds: set[str] = {array.dtype.kind for array in arrays if array.size}
         if any(array.ndim for array in arrays) and kinds <= set("biuf"):
-            dtype = (
-                arrays[0].dtype.name
-                if isinstance(known[0], np.ndarray)
-                else "float32"
-                if "f" in kinds
-                else "int64"
-            )
+            listed = "float32" if "f" in kinds else "int64"
+            dtype = arrays[0].dtype.name if isinstance(known[0], np.ndarray) else listed
             self.operands.append(
                 f"{name}: InputTensor[dtype=DType.{dtype}, rank={max(arrays[0].ndim, 1)}, ...]"
             )
             self.inputs.append(name)
             self.remarks.append(f"`{name}` is a list: `{name}[k]`, for k below `{name}.dim_size(0)`.")
             return
-        kind = (
-            "StaticString"
-            if kinds - set("biuf")
-            else "Float32"
-            if "f" in kinds
-            else "Bool"
-            if kinds == {"b"}
-            else "Int"
-        )
         if known:
-            self.parameters.append(f"{name}: {kind}")
+            self.parameters.append(f"{name}: {_parameter_type(kinds)}")
         if len(known) < len(values):
             self.parameters.append(f"has_{name}: Bool")
             self.remarks.append(f"`{name}` is None where `has_{name}` is False.")
@@ -124,6 +110,13 @@ class Signature:
 
     def fresh(self, names: Sequence[str]) -> list[str]:
         return identifiers(names, [*self.arguments[0], *self.outputs])
+
+
+def _parameter_type(kinds: set[str]) -> str:
+    """For an attribute whose values have these numpy kinds."""
+    if kinds - set("biuf"):
+        return "StaticString"
+    return "Float32" if "f" in kinds else "Bool" if kinds == {"b"} else "Int"
 
 
 def _output_names(node: ir.Node, opset: int, taken: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ from porttui import prims as px
 from porttui.extensions.extension import traced_input
 from porttui.files import digest, file_digest, folder_digest, read_json, write_atomically, write_json
 from porttui.graph.model import Model
-from porttui.graph.nodes import operands, spec
+from porttui.graph.nodes import operands, spec, subgraphs
 from porttui.project import Project
 from porttui.toolchain import versions
 from porttui.workbench.guarded import Array
@@ -61,9 +61,10 @@ def shapes_text(arrays: Sequence[Array | None]) -> str:
 def load_cases(project: Project, model: Model, nodes: Sequence[ir.Node], folder: Path) -> list[Case]:
     """The smallest first. `nodes` are of distinct signatures, and `folder` holds nothing else."""
     recipe = file_digest(Path(__file__).with_name("sampling.py"))
-    place = folder / digest(
-        model.fingerprint, [node.name for node in nodes], project.device, versions(), recipe
-    )
+    # Another fusion may take an old one's name, so its parts count too.
+    parts = [part for node in nodes for graph in subgraphs(node) for part in graph]
+    names = [node.name for node in (*nodes, *parts)]
+    place = folder / digest(model.fingerprint, names, project.device, versions(), recipe)
     cases = _stored(place)
     if cases is None:
         from porttui.workbench.sampling import make_cases

@@ -52,15 +52,10 @@ def _trace(run: Run, arrays: Sequence[Array | None] = ()) -> tuple[list[px.Tenso
         outputs = builtin_outputs(node, inputs, model.opset)
     else:
         # A size that depends on the data is left to the kernel's shape function, so that it is tested.
-        types = [
-            px.Type(
-                dtype,
-                tuple(
-                    None if a is None else b for a, b in zip(declared_type(value).shape, shape, strict=True)
-                ),
-            )
-            for value, (dtype, shape) in zip(results(node), run.case.outputs, strict=True)
-        ]
+        types = []
+        for value, (dtype, shape) in zip(results(node), run.case.outputs, strict=True):
+            sizes = zip(declared_type(value).shape, shape, strict=True)
+            types.append(px.Type(dtype, tuple(None if stated is None else size for stated, size in sizes)))
         outputs = run.extension.lower(node, inputs, model.opset, types)
     return [x for x in inputs if x is not None and x.op == "input"], outputs
 
@@ -98,10 +93,8 @@ def compile_for(runs: Sequence[Run], architecture: str) -> str | None:
     programs = dict.fromkeys(
         program for executable in executables for program in executable.schedule.programs()
     )
-    with compiled({f"graph_{i}": program for i, program in enumerate(programs)}, "gpu", architecture) as (
-        _,
-        errors,
-    ):
+    named = {f"graph_{i}": program for i, program in enumerate(programs)}
+    with compiled(named, "gpu", architecture) as (_, errors):
         return next(iter(errors.values()), None)
 
 

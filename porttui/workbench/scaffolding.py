@@ -24,13 +24,15 @@ from porttui.extensions.extension import (
     sources_digest,
     traced_input,
 )
+from porttui.extensions.fusion import FUSED_DOMAIN
 from porttui.extensions.kernel import NAME_PREFIX, MojoKernel
-from porttui.extensions.manifest import FILE_NAME, Manifest
+from porttui.extensions.manifest import Manifest
 from porttui.extensions.naming import identifier, named_arguments
+from porttui.files import PARTIAL
 from porttui.graph.model import Model
 from porttui.graph.nodes import describe, op_name, operands, subgraphs
 from porttui.prims.tensor import DTYPES, in_order
-from porttui.project import Project
+from porttui.project.settings import MANIFEST_NAME, Project
 from porttui.text import plural, printable
 from porttui.toolchain import KERNEL_LIBRARY, TEMPLATES
 from porttui.tracing import lower_node
@@ -48,9 +50,13 @@ class Draft:
     start: str
 
 
+def registered_names(extensions: Sequence[Extension]) -> set[str]:
+    return {name for e in extensions if isinstance(e, MojoKernel) for name in e.declarations}
+
+
 def free_name(project: Project, wanted: str, extensions: Sequence[Extension]) -> str:
     """For a folder; and as kernels are registered by it, for a kernel."""
-    taken = {name for e in extensions if isinstance(e, MojoKernel) for name in e.declarations}
+    taken = registered_names(extensions)
     taken |= {extension.op.rpartition("::")[2] for extension in extensions if extension.manifest.pattern}
     names = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
     return next(
@@ -66,9 +72,9 @@ def write_folder(folder: Path, draft: Draft) -> None:
     if draft.start == "blank":
         manifest = dataclasses.replace(manifest, unwritten=sources_digest(draft.sources))
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
         (partial := Path(scratch) / "kernel").mkdir()
-        for name, text in {**draft.sources, FILE_NAME: manifest.as_toml()}.items():
+        for name, text in {**draft.sources, MANIFEST_NAME: manifest.as_toml()}.items():
             (partial / name).write_text(text, encoding="utf-8")
         partial.rename(folder)
 
@@ -84,11 +90,7 @@ def _alike(nodes: Sequence[ir.Node], opset: int) -> list[ir.Node]:
     """The most nodes that one signature can serve."""
     groups = defaultdict(list)
     for node in nodes:
-        if (subgraphs(node) and "body" not in node.attributes) or node.op_type in (
-            "Loop",
-            "Scan",
-            "SequenceMap",
-        ):
+        if subgraphs(node) and node.domain != FUSED_DOMAIN:
             raise PorttuiError(
                 f"{op_name(node)} holds a graph, which a kernel cannot take.", "Pin it to torch or max."
             )
@@ -201,6 +203,9 @@ def draft_composition(project: Project, model: Model, nodes: Sequence[ir.Node], 
         raise PorttuiError(f"The size of {op_name(nodes[0])}'s output depends on the data.", hint)
     arguments = named_arguments(nodes[0], model.opset)
     tensors = [key for key, argument in arguments.items() if argument.kind != "attribute"]
+    if not tensors:
+        message = f"{op_name(nodes[0])} takes no tensor, so a composition would have no device to work on."
+        raise PorttuiError(message, "Leave it on the fallback, or pass its result to the model as an input.")
     keywords = [key for key, argument in arguments.items() if argument.kind == "attribute"]
     keywords += [f"has_{key}" for key in tensors if arguments[key].kind == "optional"]
     if variadic := [key for key in tensors if arguments[key].kind == "variadic"]:
@@ -209,7 +214,7 @@ def draft_composition(project: Project, model: Model, nodes: Sequence[ir.Node], 
         formals = [*tensors[: -len(rest)], f"*{'_then_'.join(rest)}", *keywords]
     else:
         formals = [*tensors, *(["*", *keywords] if keywords else [])]
-    first = formals[0] if tensors and not formals[0].startswith("*") else f"{formals[0][1:]}[0]"
+    first = f"{formals[0][1:]}[0]" if formals[0].startswith("*") else formals[0]
     zeros = [
         f"ops.constant(0, DType.{dtype.name}, {first}.device).broadcast_to({list(shape)})"
         for dtype, shape in outputs

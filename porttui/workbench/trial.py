@@ -1,12 +1,14 @@
 """One extension on its way through a build or a test."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import onnx_ir as ir
 
 from porttui import prims as px
+from porttui.errors import PorttuiError
 from porttui.extensions import Extension
 from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Record, Verdict, covered, tolerance_for
@@ -17,7 +19,9 @@ from porttui.workbench.judging import Finding, conclude
 from porttui.workbench.shim import Instance
 from porttui.workbench.signatures import distinct, one_per_family, other_floats, settings, varied
 
+_LIMIT = "PORTTUI_KERNEL_SECONDS"
 _BASE_SECONDS = 10.0
+_MOST_SECONDS = 24 * 3600
 
 
 @dataclass(eq=False)
@@ -55,11 +59,15 @@ class Trial:
 
     @property
     def seconds(self) -> float:
-        """How long one case may take. A draft in scalar loops can be a hundred times slower than PyTorch."""
-        try:
-            return float(os.environ["PORTTUI_KERNEL_SECONDS"])
-        except (KeyError, ValueError):
+        """How long one case may take. A draft in scalar loops gets a second for each of PyTorch's ms."""
+        if not (chosen := os.environ.get(_LIMIT)):
             return _BASE_SECONDS + max(case.torch_milliseconds or 0.0 for case in self.cases)
+        with suppress(ValueError):
+            if 0 < float(chosen) <= _MOST_SECONDS:
+                return float(chosen)
+        raise PorttuiError(
+            f"{_LIMIT} is {chosen!r}.", f"Set it to a number of seconds, up to {_MOST_SECONDS}."
+        )
 
     def tolerance(self, case: Case) -> float | None:
         return tolerance_for(self.project, self.nodes[case.node_name])

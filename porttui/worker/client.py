@@ -137,4 +137,5 @@ def raise_if_interrupted(tool: str, status: int, printed: str) -> None:
 def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exit code {status}"
-    return f"{signal.Signals(-status).name}: {signal.strsignal(-status)}"
+    names = {sign.value: sign.name for sign in signal.Signals}  # The real-time ones have none.
+    return f"{names.get(-status, f'signal {-status}')}: {signal.strsignal(-status)}"

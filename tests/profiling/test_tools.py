@@ -47,6 +47,7 @@ def test_gpu_work_belongs_to_the_ranges_that_launched_it(tmp_path):
     assert "partial" in result["remarks"][0]
     for text in ((tmp_path / report).read_text() for report in reports):
         assert "outer" in text and "canary" not in text
+    (tmp_path / "port.toml").write_text("An export is read without it.")
     assert "unattributed" in porttui(tmp_path, "profile", "--open", trace).stdout
 
 

@@ -68,6 +68,7 @@ def test_home_is_expanded(tmp_path):
         ("device = ", "device =\u00a0", "line 8.*no-break space"),
         ('"cpu"', "\u201ccpu\u201d", "line 8.*left double quotation mark"),
         ("1e-3", "9" * 400, "line 14.*must be a number"),
+        ("[run]", 'imports = ["a\\u0000"]\n[run]', "line 7.*not a path"),
         ("format = 1", "format = 2", "line 2.*newer"),
         ("path =", "# path =", "no model is named"),
     ],
@@ -97,6 +98,14 @@ def test_no_project_and_bad_usage_exit_with_2(tmp_path):
     assert "porttui init" in porttui(tmp_path, "run", code=2).stderr
     assert "Did you mean 'report'" in porttui(tmp_path, "reprot", code=2).stderr
     assert porttui(tmp_path, "use", "Relu", "--json", code=2).json["ok"] is False
+
+
+def test_a_tilde_that_is_nobodys_home_is_part_of_the_name(tmp_path):
+    assert (
+        f"no port.toml in {tmp_path}/~nobody's"
+        in porttui(tmp_path, "-C", "~nobody's", "history", code=2).stderr
+    )
+    assert "~nobody's.onnx does not exist" in porttui(tmp_path, "~nobody's.onnx", code=2).stderr
 
 
 selectors = st.sampled_from(["Conv", "encoder", "encoder.layer", "encoder.layer.0", "*"]) | st.text(
@@ -137,3 +146,9 @@ def test_any_damage_gives_a_project_or_a_message(at, cut, put):
         assert parse_project(Path("/p"), CLEAN[:at] + put + CLEAN[at + cut :]).model
     except PorttuiError as error:
         assert "port.toml" in error.message
+
+
+def test_outputs_are_not_saved_over_an_input_that_is_given_by_name(tmp_path):
+    save_onnx(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    (tmp_path / "port.toml").write_text('[model]\npath = "m.onnx"\ninputs = { x = "x.npy" }')
+    assert "one of this run's inputs" in porttui(tmp_path, "run", "--outputs", "x.npy", code=2).stderr

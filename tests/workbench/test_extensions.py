@@ -15,6 +15,7 @@ from porttui.extensions.verdicts import Record, Verdict, status
 from porttui.importing import load_model
 from porttui.planning.port import open_port
 from porttui.project import load_project
+from porttui.project.sources import changed, stamps
 from porttui.reference.walk import outputs
 
 # Tanh then Mul three times: twice alike, once with another constant. A fourth Tanh is also an output.
@@ -217,3 +218,57 @@ def test_a_time_is_set_beside_that_of_the_previous_edit(chains):
     assert previous("f32[2,5]", 3.0) is None
     file.write_text(file.read_text() + "# edited\n")
     assert [previous("f32[2,5]", 2.0), previous("f32[2,5]", 2.1), previous("f32[9]", 1.0)] == [3.0, 3.0, None]
+
+
+@pytest.mark.parametrize("named", ["kernels/tanh", "kernels/tanh/kernel.mojo"])
+def test_every_file_of_a_kernel_is_watched(chains, named):
+    file, settings = Path(chains.scaffold("Tanh")["path"]), chains.folder / "port.toml"
+    settings.write_text(settings.read_text().replace("kernels/tanh", named))
+    (helper := file.parent / "deep" / "down" / "helper.mojo").parent.mkdir(parents=True)
+    helper.write_text("# As it was.")
+    before = open_port(chains.folder).sources
+    helper.write_text("# Edited.")
+    assert changed(before, stamps(before)) == [helper]
+
+
+def test_compiling_for_a_gpu_vouches_only_for_that_model(chains):
+    chains.scaffold("Tanh")
+    settings = (chains.folder / "port.toml").read_text()
+    chains.trials()["tanh"].record.store_target("sm_90", "ok")
+    assert "compiles for sm_90" in chains.trials()["tanh"].record.gpu_label("cpu")
+    chains.start_onnx(CHAINS.replace("[2, 5]", "[2, 6]"))
+    (chains.folder / "port.toml").write_text(settings)
+    assert chains.trials()["tanh"].record.gpu_label("cpu") == "not checked for a GPU"
+
+
+def test_a_fusion_that_takes_an_old_ones_name_gets_its_own_cases(bench):
+    nodes = " ".join(f"[n{i}] v{i + 1} = Neg(v{i})" for i in range(5)) + " [n5] y = Tanh(v5)"
+    for first, sign in (("n0", -1), ("n1", 1)):
+        shutil.rmtree(bench.folder / "kernels", ignore_errors=True)
+        bench.start_onnx(
+            f'<ir_version: 10, opset_import: ["": 20]> g (float[5] v0) => (float[5] y) {{ {nodes} }}'
+        )
+        bench.scaffold(f"{first}..n5", fuse=True)
+        [x], [y] = bench.trials()["neg_neg_neg_neg"].timed_case.arrays()
+        np.testing.assert_array_equal(np.sign(y), np.sign(sign * x))
+
+
+def test_a_composition_may_start_with_a_byte_order_mark(chains):
+    file = Path(chains.scaffold("Tanh", compose=True)["path"])
+    file.write_text(file.read_text(), "utf-8-sig")
+    assert loaded(chains)[2][0].function.name == "lower"
+
+
+def test_an_op_that_takes_no_tensor_cannot_be_composed(bench):
+    graph = "g (float[2] x) => (float[2] y) { r = RandomNormal<shape=[2]>() y = Add(x, r) }"
+    bench.start_onnx(f'<ir_version: 10, opset_import: ["": 20]> {graph}')
+    with pytest.raises(PorttuiError, match="takes no tensor"):
+        bench.scaffold("RandomNormal", compose=True)
+
+
+@pytest.mark.parametrize("seconds", ["1m", "0", "inf"])
+def test_a_time_limit_that_makes_no_sense_is_refused(chains, monkeypatch, seconds):
+    chains.scaffold("Tanh")
+    monkeypatch.setenv("PORTTUI_KERNEL_SECONDS", seconds)
+    with pytest.raises(PorttuiError, match=f"PORTTUI_KERNEL_SECONDS is '{seconds}'"):
+        _ = chains.trials()["tanh"].seconds

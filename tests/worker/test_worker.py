@@ -10,6 +10,8 @@ import psutil
 import pytest
 from helpers import porttui
 
+from porttui.worker.client import describe_exit
+
 STUCK = """
 import ctypes, os, pathlib, subprocess
 def build():
@@ -62,3 +64,7 @@ def test_a_crash_and_a_flood_get_a_short_plain_message(tmp_path):
     assert "SIGSEGV" in outcome.json["error"]["message"]
     assert len(outcome.stderr) < 100_000
     assert "\x1b" not in outcome.stderr
+
+
+def test_a_signal_with_no_name_is_described():
+    assert describe_exit(-signal.SIGRTMIN - 1).startswith(f"signal {signal.SIGRTMIN + 1}: ")

@@ -4,6 +4,7 @@ import click
 
 from porttui.cli.printing import say
 from porttui.cli.running import Result, finish, new_path, project_command, run_job, user_path
+from porttui.cli.wording import compared
 from porttui.text import plural
 
 
@@ -34,14 +35,8 @@ def _show(result: Result) -> None:
         say("Next: `porttui scaffold OP` starts a kernel for one.")
         return
     for output in result["outputs"]:
-        figures = (
-            "" if output["error"] is None else f": error {output['error']:.1e}, limit {output['limit']:.0e}"
-        )
-        tensor = f"{output['name']} {output['shape']}"
-        if output["match"]:
-            say(f"{tensor} matches {result['reference']}{figures}", "green")
-        else:
-            say(f"{tensor} DIFFERS from {result['reference']}{figures}; {output['note']}", "bold red")
+        words = compared(f"{output['name']} {output['shape']}", output, result["reference"])
+        say(words, "green" if output["match"] else "bold red")
     if not result["ok"]:
         if any(output["case"] == 0 and not output["match"] for output in result["outputs"]):
             say("Nothing was exported. Next: `porttui verify` finds the first wrong op.")

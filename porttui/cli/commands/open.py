@@ -11,7 +11,7 @@ import click
 from porttui.cli.running import project_command, project_folder, wants_json
 from porttui.errors import CANCELLED, PorttuiError
 from porttui.project import FILE_NAME, load_project
-from porttui.project.reading import split_factory
+from porttui.project.reading import from_home, split_factory
 
 if TYPE_CHECKING:
     from textual.pilot import Pilot
@@ -47,7 +47,7 @@ async def _settle(pilot: "Pilot[Any]") -> None:
 
 def _destination(folder: Path, target: str | None) -> tuple[Path, str | None]:
     """The project's folder, and the model to start a project on if there is none."""
-    path = Path(split_factory(target)[0]).expanduser().resolve() if target else folder
+    path = from_home(split_factory(target)[0]).resolve() if target else folder
     if not path.exists():
         raise PorttuiError(f"{path} does not exist.", "Name a project's folder or a model file.")
     if path.is_dir() or path.name == FILE_NAME:

@@ -2,7 +2,7 @@ import click
 
 from porttui.cli.printing import say
 from porttui.cli.running import Result, finish, new_path, project_command, run_job, user_path
-from porttui.cli.wording import counts
+from porttui.cli.wording import compared, counts
 from porttui.text import plural
 
 
@@ -27,13 +27,7 @@ def _show(result: Result) -> None:
     # Green is for what ran on MAX.
     good = "green" if result["nodes"]["fallback"] < result["nodes"]["total"] else ""
     for output in result["outputs"]:
-        figures = (
-            "" if output["error"] is None else f": error {output['error']:.1e}, limit {output['limit']:.0e}"
-        )
-        if output["match"]:
-            say(f"{output['name']} matches {result['reference']}{figures}", good)
-        else:
-            say(f"{output['name']} DIFFERS from {result['reference']}{figures}; {output['note']}", "bold red")
+        say(compared(output["name"], output, result["reference"]), good if output["match"] else "bold red")
     for path in filter(None, [result["saved"], *result["pictures"]]):
         say(f"Saved {path}")
     if not result["match"]:

@@ -11,10 +11,10 @@ from porttui.text import plural
 @click.option("--fuse", is_flag=True, help="Make one kernel of a module, or of the nodes FIRST..LAST.")
 def command(op: str, compose: bool, fuse: bool) -> None:
     """Create a Mojo kernel for OP. One that exists is never overwritten."""
-    finish(run_job("scaffold", op=op, compose=compose, fuse=fuse), show)
+    finish(run_job("scaffold", op=op, compose=compose, fuse=fuse), _show)
 
 
-def show(result: Result) -> None:
+def _show(result: Result) -> None:
     verb = "Created" if result["created"] else "There is already"
     say(f"{verb} {result['path']}, for {plural(result['nodes'], 'node')} of {result['op']}.")
     say(result["next_step"])

@@ -1,29 +1,19 @@
 import linecache
-import signal
 import threading
 import time
 from pathlib import Path
 
 import click
 
-from porttui.cli.printing import progress_printer, say, show_error, stderr
-from porttui.cli.running import Result, finish, project_command, project_folder, wants_json
+from porttui.cli.printing import say, show_error
+from porttui.cli.running import Result, finish, follow, project_command, project_folder, wants_json
+from porttui.cli.wording import kernel_times
 from porttui.errors import CANCELLED, PorttuiError
-from porttui.progress import Event
 from porttui.project import FILE_NAME, load_project
 from porttui.project.sources import Stamps, source_files, stamps
-from porttui.project.trust import trust
-from porttui.text import printable
 from porttui.worker.client import Job
 
 _POLL_SECONDS = 0.1
-_SIDES = {
-    "kernel": "kernel",
-    "previous": "previous edit",
-    "torch": "PyTorch",
-    "graph": "in a graph",
-    "builtin": "built-in lowering",
-}
 
 
 @project_command("test")
@@ -34,25 +24,10 @@ def command(op: str | None, watch: bool, sanitize: bool) -> None:
     """Check OP's kernel, or all kernels, against PyTorch. With no kernel, check OP's built-in lowering."""
     if watch and wants_json():
         raise click.UsageError("--watch prints many results, and --json promises one.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder, arguments = project_folder(), {"op": op, "sanitize": sanitize}
     while watch:
         _test_until_saved(folder, Job("test", folder, arguments))
-    result = _follow(Job("test", folder, arguments))
-    trust(folder)
-    finish(result, show)
-
-
-def _follow(job: Job) -> Result:
-    with progress_printer() as printer:
-
-        def listener(event: Event) -> None:
-            if event["event"] == "verdict" and not event["final"]:
-                line = f"{event['op']}: so far so good: {event['detail']}. {_times(event)}"
-                stderr.print(printable(line), soft_wrap=True)
-            printer(event)
-
-        return job.run(listener)
+    finish(follow(Job("test", folder, arguments)), show)
 
 
 def _test_until_saved(folder: Path, job: Job) -> None:
@@ -67,7 +42,7 @@ def _test_until_saved(folder: Path, job: Job) -> None:
     watcher = threading.Thread(target=wait_for_save, daemon=True)
     watcher.start()
     try:
-        show(_follow(job))
+        show(follow(job))
     except PorttuiError as error:
         if not (folder / FILE_NAME).exists():
             raise
@@ -85,13 +60,6 @@ def _stamps(folder: Path) -> Stamps:
         return stamps([folder / FILE_NAME])
 
 
-def _times(kernel: Result) -> str:
-    times = [
-        f"{label} {kernel['times'][side]:.3g} ms" for side, label in _SIDES.items() if side in kernel["times"]
-    ]
-    return f"On {kernel['timed_on']}: {', '.join(times)}" if times else ""
-
-
 def show(result: Result) -> None:
     linecache.clearcache()
     for kernel in result["kernels"]:
@@ -101,7 +69,7 @@ def show(result: Result) -> None:
             say(f"{found['file']}:{found['line']}:{found['column']}: {found['message']}")
             if source := linecache.getline(found["file"], found["line"]).rstrip():
                 say(f"  {source[:200]}\n  {'^':>{min(found['column'], 200)}}", "dim")
-        lines = [_times(kernel), kernel["gpu"] and f"GPU: {kernel['gpu']}", *kernel["notes"]]
+        lines = [kernel_times(kernel), kernel["gpu"] and f"GPU: {kernel['gpu']}", *kernel["notes"]]
         if smallest := kernel["smallest"]:
             lines.append(f"smallest failing input: {smallest['inputs']}, saved in {smallest['file']}")
             lines += [f"  {name} = {values}" for name, values in smallest["values"].items()]

@@ -2,6 +2,7 @@ import click
 
 from porttui.cli.printing import say, show_table
 from porttui.cli.running import Result, finish, project_command, run_job
+from porttui.profiling.figures import milliseconds
 
 
 @project_command("tune")
@@ -13,12 +14,12 @@ def command(op: str | None, builtin: bool) -> None:
 
 
 def _ways(entry: Result) -> str:
-    times = [f"{way} {ms:.3g}" for way, ms in entry["times_ms"].items()]
+    times = [f"{way} {milliseconds(ms)}" for way, ms in entry["times_ms"].items()]
     return ", ".join([*times, *(f"{way} is ruled out: {why}" for way, why in entry["ruled_out"].items())])
 
 
 def _show(result: Result) -> None:
     if rows := [(e["op"], e["count"], e["inputs"], _ways(e), e["winner"] or "") for e in result["ops"]]:
-        show_table(["op", "count", "inputs", "ms alone, the present way first", "faster"], rows, right=[1])
+        show_table(["op", "count", "inputs", "time alone, the present way first", "faster"], rows, right=[1])
         say("")
     say(f"{result['summary']}.")
