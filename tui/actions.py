@@ -70,6 +70,10 @@ def _on_max(view: View) -> str | None:
     )
 
 
+def _any_on_max(view: View) -> str | None:
+    return _project(view) or (None if view.snapshot.runs_on_max else "no op runs on MAX")
+
+
 def _pictures(view: View) -> str | None:
     has_frames = view.snapshot.result("run").get("frames")
     return _project(view) or (None if has_frames else "no run has given an image or a video yet")
@@ -103,6 +107,7 @@ SECTIONS = {
         Action("w", "verify", "verify", "Check every node, and find the first wrong one", _project, True),
         Action("p", "profile", "profile", "Profile both sides, op by op", _project, True),
         Action("m", "bench", "bench", "Measure both sides, with no profiler", _project),
+        Action("a", "tune", "tune", "Time the ways to run each op; port.toml keeps the fastest", _any_on_max),
         Action("s", "export", "export", "Export a package that needs no PyTorch", _finished, True),
         Action("i", "save_pictures", "save PNGs", "Save image outputs as PNG files in pictures/", _pictures),
         Action("x", "cancel", "cancel", "Cancel the running job"),

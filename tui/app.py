@@ -27,7 +27,7 @@ from porttui.tui.look import DARK, LIGHT, line, named_styles, text
 from porttui.tui.outcomes import outcome_line
 from porttui.tui.panes import Details, Lines, set_title
 from porttui.tui.rows import Row, Rows
-from porttui.tui.snapshot import read_report, read_whole
+from porttui.tui.snapshot import kernels_holding, read_report, read_whole
 from porttui.tui.tabs import TABS
 from porttui.tui.tree import OpTree
 from porttui.tui.view import View
@@ -154,9 +154,7 @@ class PortApp(App[None]):
             if changes.project and self._names_new_code():
                 self.open_project()
                 return
-            folders = {path.resolve().parent for path in changes.saved}
-            kernels = self.view.snapshot.report.get("kernels", [])
-            saved = [kernel["op"] for kernel in kernels if Path(kernel["file"]).parent in folders]
+            saved = [kernel["op"] for kernel in kernels_holding(self.view.snapshot.report, changes.saved)]
             for op in saved:
                 self.jobs.submit(Request("test", {"op": op}), restart=True)
             if changes.project and not saved:

@@ -15,7 +15,6 @@ from porttui.tui.jobs import Request
 from porttui.tui.look import line, text
 from porttui.tui.rows import Row
 from porttui.tui.snapshot import Json
-from porttui.tui.tabs.kernel import first_error_line
 
 if TYPE_CHECKING:
     from porttui.tui.app import PortApp
@@ -54,7 +53,7 @@ class Commands:
 
     def edit(self) -> None:
         kernel = self._view.kernel
-        self._edit(Path(kernel["file"]), first_error_line(kernel) or kernel["line"])
+        self._edit(Path(kernel["file"]), kernel["line"])
 
     def build(self) -> None:
         self._submit("build", "Kernel", op=self._row.op["op"])
@@ -117,6 +116,9 @@ class Commands:
 
     def bench(self) -> None:
         self._submit("bench", "Timing")
+
+    def tune(self) -> None:
+        self._submit("tune")
 
     def export(self) -> None:
         from porttui.tui.dialogs import Question

@@ -28,30 +28,34 @@ def next_for_op(snapshot: Snapshot, op: Json) -> Text | None:
     return None if op["check"] == "pass" else _press("r", "runs the model and checks it")
 
 
+def _blocks(op: Json) -> bool:
+    return bool(op["check"] == "fail" or op["runs_on"] == "fallback")
+
+
 def worth_working_on(snapshot: Snapshot) -> list[Json]:
     """Failures, then blockers, then ops that are slower on MAX; by measured gain where there is a profile."""
     profile = snapshot.result("profile")
     gains = {entry["op"]: entry["gain_ms"] for entry in profile.get("next", [])}
     slow = set() if profile.get("stale") else set(gains)
-    ops = [
-        op for op in snapshot.ops if op["check"] == "fail" or op["runs_on"] == "fallback" or op["op"] in slow
-    ]
+    ops = [op for op in snapshot.ops if _blocks(op) or op["op"] in slow]
     return sorted(
         ops, key=lambda op: (op["check"] != "fail", op["runs_on"] != "fallback", -gains.get(op["op"], 0))
     )
 
 
 def next_for_port(snapshot: Snapshot, selected: Json) -> Text:
-    run, timing = snapshot.result("run"), snapshot.timing()
-    verified = snapshot.result("verify")
-    if run and not run["stale"] and not run["match"] and (not verified or verified["stale"]):
+    run, timing, verified = snapshot.result("run"), snapshot.timing(), snapshot.result("verify")
+    differing = [result for result in snapshot.comparisons() if not result["stale"] and not result["match"]]
+    has_verified = verified and not verified["stale"]
+    if differing and not has_verified:
         return _press("w", "finds the first wrong op")
-    blockers = [
-        op for op in worth_working_on(snapshot) if op["check"] == "fail" or op["runs_on"] == "fallback"
-    ]
-    if blockers:
+    if blockers := list(filter(_blocks, worth_working_on(snapshot))):
         step = next_for_op(snapshot, selected) if selected in blockers else None
         return step or _press(".", f"goes to {blockers[0]['op']}")
+    if any(result["finished"] > verified["finished"] for result in differing):  # Perhaps in another build.
+        return _press("w", "finds the first wrong op")
+    if differing:
+        return _press("space", "pins an op to PyTorch, to narrow down why the outputs differ")
     if not run or run["stale"]:
         return _press("r", "runs the model and checks it")
     if not timing or timing["stale"]:

@@ -41,6 +41,7 @@ LIGHT = Theme(
 
 # Glyph, word and style.
 PLACES = {"max": ("●", "MAX", "max"), "mojo": ("◆", "Mojo", "mojo"), "fallback": ("!", "torch", "warn")}
+HEIGHTS = "▁▂▃▄▅▆▇█"
 MIXED = ("◐", "mixed", "warn")
 CHECKS = {
     "fail": ("✗ FAILS", "bad"),
@@ -94,13 +95,3 @@ def grid(rows: Iterable[Iterable[str | Text]], right: Iterable[int] = (), wrap: 
 def bar(share: float, width: int, style: str) -> Text:
     halves = round(2 * width * min(max(share, 0.0), 1.0))
     return Text(("━" * (halves // 2) + "╸" * (halves % 2)).ljust(width), style)
-
-
-def milliseconds(value: float) -> str:
-    return (
-        f"{value:,.0f} ms"
-        if value >= 1000
-        else f"{value:.3g} ms"
-        if value >= 0.01
-        else f"{value * 1e3:.2g} µs"
-    )

@@ -15,7 +15,7 @@ def _words(job: str, result: Json) -> str:
         return f"{Path(result['path']).name} is ready to edit"
     if job == "use":
         return ", ".join(f"{count} on {place}" for place, count in result["runs_on"].items())
-    if result.get("pictures"):
+    if result.get("pictures") and result["match"]:
         return f"saved {len(result['pictures'])} in {Path(result['pictures'][0]).parent}"
     if job in ("run", "bench", "profile"):
         return "the outputs match" if result["match"] else "the outputs DIFFER"

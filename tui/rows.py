@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TypeVar
 
-from porttui.tui.look import CHECKS
+from rich.text import Text
+
+from porttui.tui.look import CHECKS, check_mark
 from porttui.tui.snapshot import Json, Snapshot
 
 GROUPS = {"fallback": "Blocks a torch-free build", "mojo": "Mojo kernels", "max": "On MAX"}
@@ -43,6 +45,11 @@ class Row:
     @cached_property
     def children(self) -> list["Row"]:
         return self.make_children() if self.make_children else []
+
+    @property
+    def mark(self) -> Text:
+        """Blank for what is on the fallback and has had no check, as none is due."""
+        return Text() if (self.runs_on, self.check) == ("fallback", "untested") else check_mark(self.check)
 
 
 def _worst(checks: set[str]) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from porttui.files import read_sealed
 from porttui.project.snapshot import NODES_FILE, REPORT_FILE, SNAPSHOT_FORMAT
-from porttui.project.sources import changed, stamps
+from porttui.project.sources import changed, is_part_of, stamps
 
 Json = dict[str, Any]
 _COLUMNS = ("op", "name", "module", "module_class", "runs_on", "check", "row")
@@ -57,6 +57,11 @@ class Snapshot:
     def ops(self) -> list[Json]:
         return list(self.report.get("ops", []))
 
+    @property
+    def runs_on_max(self) -> bool:
+        """Whether any node does."""
+        return bool(self.report["nodes"]["fallback"] < self.report["nodes"]["total"])
+
     def result(self, job: str) -> Json:
         """The latest result of a whole-model job; empty if it has not run."""
         return dict(self.report.get("results", {}).get(job, {}))
@@ -65,12 +70,20 @@ class Snapshot:
         """The newer of `profile` and `bench`."""
         return max(self.result("profile"), self.result("bench"), key=lambda result: result.get("finished", 0))
 
+    def comparisons(self) -> list[Json]:
+        """The results that hold a verdict on the model's outputs."""
+        return [result for result in map(self.result, ("run", "bench", "profile")) if result.get("outputs")]
+
     def kernel(self, file: str | None) -> Json:
         return next((kernel for kernel in self.report.get("kernels", []) if kernel["file"] == file), {})
 
 
 def report_path(folder: Path) -> Path:
     return folder / ".porttui" / REPORT_FILE
+
+
+def kernels_holding(report: Json, paths: list[Path]) -> list[Json]:
+    return [k for k in report.get("kernels", []) if any(is_part_of(Path(k["file"]), path) for path in paths)]
 
 
 def _outdated(entry: Json) -> Json:
@@ -84,16 +97,15 @@ def read_report(folder: Path) -> Snapshot:
     # A copied project's report still names the original's files.
     if report.get("format") != SNAPSHOT_FORMAT or report["folder"] != str(folder.resolve()):
         return Snapshot()
-    edited = {path.resolve().parent for path in changed(report["sources"], stamps(report["sources"]))}
-    only_kernels = edited <= {Path(kernel["file"]).parent for kernel in report["kernels"]}
-    report["outdated_rows"] = []
-    for row, op in enumerate(report["ops"]):
-        if not only_kernels or (op["kernel"] and Path(op["kernel"]).parent in edited):
-            report["outdated_rows"].append(row)
-            _outdated(op)
-    for kernel in report["kernels"]:
-        if not only_kernels or Path(kernel["file"]).parent in edited:
-            _outdated(kernel)
+    edited = changed(report["sources"], stamps(report["sources"]))
+    # An edit to a kernel outdates only its own ops, and any other edit all of them.
+    only_kernels = all(kernels_holding(report, [path]) for path in edited)
+    kernels = kernels_holding(report, edited) if only_kernels else report["kernels"]
+    files = {kernel["file"] for kernel in kernels}
+    rows = [row for row, op in enumerate(report["ops"]) if not only_kernels or op["kernel"] in files]
+    report["outdated_rows"] = rows
+    for entry in (*kernels, *(report["ops"][row] for row in rows)):
+        _outdated(entry)
     for result in report["results"].values():
         result["stale"] |= bool(edited)
     return Snapshot(report, is_outdated=bool(edited))

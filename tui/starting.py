@@ -1,11 +1,11 @@
 """Before the tree: start a project where there is none, and ask before running a stranger's code."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Group
 
 from porttui.errors import PorttuiError
+from porttui.project.reading import from_home
 from porttui.project.trust import trust
 from porttui.tui.dialogs import Choice, Option, Question
 from porttui.tui.jobs import Request
@@ -37,7 +37,7 @@ def offer_project(app: "PortApp", model: str, error: PorttuiError | None = None)
         if answer is None:
             app.exit()
         else:
-            _start(app, {"model": str(Path(answer).expanduser().absolute())} if answer else {"demo": True})
+            _start(app, {"model": str(from_home(answer).absolute())} if answer else {"demo": True})
 
     body = Group(
         line((error.message, "bad"), f" {error.hint}\n")

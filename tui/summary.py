@@ -6,15 +6,17 @@ from functools import lru_cache
 from rich.style import Style
 from rich.text import Text
 
+from porttui.profiling.figures import figure, milliseconds, worst_output
 from porttui.text import plural
 from porttui.tui.actions import ACTIONS, Action
 from porttui.tui.guidance import next_for_port
-from porttui.tui.look import PLACES, bar, line, milliseconds, text
+from porttui.tui.look import PLACES, bar, line, text
 from porttui.tui.snapshot import Json, Snapshot
 from porttui.tui.view import View
 
 # Heights as well as colours tell the places apart.
 _STRIP = {"max": "▄", "mojo": "█", "fallback": "░"}
+_SIDES = {"torch": ("PyTorch", "warn"), "port": ("port", "max")}
 
 
 def _spread(left: Text, right: Text, width: int) -> Text:
@@ -51,35 +53,33 @@ def _strip(snapshot: Snapshot, width: int) -> Text:
 
 
 def _accuracy(snapshot: Snapshot, width: int) -> Text:
-    checked = [r for r in map(snapshot.result, ("run", "bench", "profile")) if r.get("outputs")]
-    if not checked:
+    if not (checked := snapshot.comparisons()):
         return text("outputs not compared yet", "faint")
     run = max(checked, key=lambda result: (not result["stale"], result["finished"]))
     if run["stale"]:
         return text("~ changed since outputs were compared", "warn")
-    worst = max(run["outputs"], key=lambda output: (not output["match"], output["error"] or 0))
+    worst = worst_output(run)
     figures = "" if worst["error"] is None else f": {worst['error']:.1e}, limit {worst['limit']:.0e}"
     if not run["match"]:
         return text(f"✗ outputs DIFFER{figures}", "bad")
-    ran_on_max = snapshot.report["nodes"]["fallback"] < snapshot.report["nodes"]["total"]
-    verdict = text(f"✓ outputs match{figures}", "good" if ran_on_max else "")
+    verdict = text(f"✓ outputs match{figures}", "good" if snapshot.runs_on_max else "")
     whole = line(verdict, (f"  {run['build']} build", "faint"))
     return whole if whole.cell_len <= width else verdict
 
 
 def _times(timing: Json, width: int) -> Iterator[Text]:
-    sides = {name: timing.get("sides", {}).get(name) or {} for name in ("torch", "port")}
-    longest = max(side.get("median_ms", 0) for side in sides.values())
-    for name, label, style in (("torch", "PyTorch", "warn"), ("port", "port", "max")):
-        if not (median := sides[name].get("median_ms")):
-            yield line(label.ljust(9), ("not measured", "faint"))
-            continue
-        spread = f" ({sides[name]['low_ms']:.3g}-{sides[name]['high_ms']:.3g})" if width >= 44 else ""
-        after = " stale" if timing["stale"] else spread
-        drawn = bar(
-            median / longest, max(width - (34 if spread else 25), 4), "faint" if timing["stale"] else style
-        )
-        yield line(label.ljust(9), drawn, f" {milliseconds(median):>8}", (after, "faint"))
+    if not timing:
+        yield from (line(label.ljust(9), ("not measured", "faint")) for label, _ in _SIDES.values())
+        return
+    sides = [timing["sides"][name] for name in _SIDES]
+    spreads = [f" ({figure(side['low_ms'])}-{figure(side['high_ms'])})" * (width >= 44) for side in sides]
+    endings = [" stale"] * len(sides) if timing["stale"] else spreads
+    medians = [f" {milliseconds(side['median_ms']):>8}" for side in sides]
+    room = max(width - 9 - max(map(len, medians)) - max(7, *map(len, endings)), 4)
+    longest = max(side["median_ms"] for side in sides)
+    for (label, style), side, median, ending in zip(_SIDES.values(), sides, medians, endings, strict=True):
+        drawn = bar(side["median_ms"] / longest, room, "faint" if timing["stale"] else style)
+        yield line(label.ljust(9), drawn, median, (ending, "faint"))
 
 
 def summary(view: View, status: Text | None, width: int) -> list[Text]:

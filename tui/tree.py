@@ -11,7 +11,7 @@ from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
 
-from porttui.tui.look import MIXED, PLACES, check_mark, line, text
+from porttui.tui.look import MIXED, PLACES, line, text
 from porttui.tui.panes import Pane
 from porttui.tui.rows import Row
 
@@ -117,7 +117,10 @@ class OpTree(Pane):
 
     def action_open(self) -> None:
         if (row := self.selected) and row.make_children:
-            self.action_move(1) if self._is_open(row) else self.action_toggle_row()
+            if self._is_open(row):
+                self.action_move(1)
+            else:
+                self.action_toggle_row()
 
     def action_close(self) -> None:
         if (row := self.selected) and self._is_open(row):
@@ -131,7 +134,10 @@ class OpTree(Pane):
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
         if offset and offset.y and (index := offset.y - 1 + self.scroll_offset.y) < len(self._lines):
-            self.action_toggle_row() if index == self._cursor else self._go_to(index)
+            if index == self._cursor:
+                self.action_toggle_row()
+            else:
+                self._go_to(index)
 
     def render_line(self, y: int) -> Strip:
         width, index = self.scrollable_content_region.width, y - 1 + self.scroll_offset.y
@@ -169,10 +175,7 @@ class OpTree(Pane):
                 row.label.replace("\n", " "),
                 (f" {row.note}".replace("\n", " "), "faint"),
             )
-            is_blank = row.runs_on == "fallback" and row.check == "untested"
-            end = line(
-                count.rjust(8), "  ", (word.ljust(9), style), "" if is_blank else check_mark(row.check)
-            )
+            end = line(count.rjust(8), "  ", (word.ljust(9), style), row.mark)
         start.expand_tabs()
         start.truncate(
             max(width - len(_COLUMNS) - 3 + (8 - len(count) - 1), 8), overflow="ellipsis", pad=True

@@ -66,6 +66,13 @@ async def test_look_around(folder):
         assert "porttui use Tanh torch" in user.text
 
 
+async def test_a_key_tunes(folder):
+    async with screen(folder) as user:
+        await user.until("On MAX")
+        await user.press("a")
+        await user.until("tune: no op here has a second way to run")
+
+
 async def test_follows_outside_edits_and_survives_a_broken_one(folder):
     async with screen(folder, size=(80, 24)) as user:
         await user.until(lambda: "MAX" in user.row("Relu"))

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from porttui.tui.look import check_mark, grid, heading, line, text
+from porttui.tui.look import HEIGHTS, check_mark, grid, heading, line, text
 from porttui.tui.snapshot import Json
 from porttui.tui.tabs.pictures import draw_frame
 from porttui.tui.view import View
 
 # For the digits of a heat-map: five within the limit, five beyond it.
 _HEAT = [(glyph, "faint") for glyph in "····:"] + [(glyph, "bad") for glyph in "▒▓███"]
-_HEIGHTS = "▁▂▃▄▅▆▇█"
 
 
 def draw(view: View) -> Iterator[RenderableType]:
@@ -33,13 +32,8 @@ def draw(view: View) -> Iterator[RenderableType]:
         yield line("\n", ("r", "key"), " runs the hybrid and compares its outputs.")
         return
     yield heading("Outputs") + text(f"  against {run['reference']}, {run['build']} build", "faint")
-    state = (
-        "stale"
-        if run["stale"]
-        else "untested"
-        if run["nodes"]["fallback"] == run["nodes"]["total"]
-        else "pass"
-    )
+    ran_on_max = run["nodes"]["fallback"] < run["nodes"]["total"]
+    state = "stale" if run["stale"] else "pass" if ran_on_max else "untested"
     yield grid(
         [
             check_mark(state if output["match"] or run["stale"] else "fail"),
@@ -93,5 +87,5 @@ def _depth(ratios: list[float], width: int) -> Iterator[Text]:
     edges = [len(ratios) * cell // width for cell in range(width + 1)]
     worst = [max(ratios[edges[cell] : max(edges[cell + 1], edges[cell] + 1)]) for cell in range(width)]
     levels = [min(max(math.ceil(math.log10(ratio or 1e-9)) + 4, 0), 7) for ratio in worst]
-    yield line(*((_HEIGHTS[level], "bad" if level > 4 else "max") for level in levels))
+    yield line(*((HEIGHTS[level], "bad" if level > 4 else "max") for level in levels))
     yield text(f"input{'error in place, log scale'.center(width - 11)}output", "faint")

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
-from porttui.tui.look import bar, check_mark, grid, heading, line, milliseconds, text
+from porttui.profiling.figures import milliseconds
+from porttui.tui.look import bar, check_mark, grid, heading, line, text
 from porttui.tui.snapshot import Json
 from porttui.tui.tabs.source import listing
 from porttui.tui.view import View
@@ -18,10 +19,6 @@ _TIMES = {
     "torch": ("PyTorch", "warn"),
 }
 _MOST_LINES = 400
-
-
-def first_error_line(kernel: Json) -> int | None:
-    return next((d["line"] for d in kernel.get("diagnostics", []) if d["file"] == kernel["file"]), None)
 
 
 def draw(view: View) -> Iterator[RenderableType]:
@@ -37,7 +34,7 @@ def draw(view: View) -> Iterator[RenderableType]:
     yield line("\n", check_mark(kernel["check"]), f"  {kernel['detail']}")
     if kernel["next_step"]:
         yield text(kernel["next_step"], "faint")
-    yield from evidence(kernel)
+    yield from _evidence(kernel)
     yield from _times(kernel, view.width)
     if kernel["output"]:
         yield heading("It printed")
@@ -49,11 +46,11 @@ def draw(view: View) -> Iterator[RenderableType]:
         else:
             yield text(f"{view.shown(found['file'])}:{found['line']}: {found['message']}", "bad")
     yield ""
-    first = (first_error_line(kernel) or kernel["line"]) - 12
+    first = kernel["line"] - 12
     yield from listing(Path(kernel["file"]), first, first + _MOST_LINES, view.is_dark, marks, view.width)
 
 
-def evidence(kernel: Json) -> Iterator[RenderableType]:
+def _evidence(kernel: Json) -> Iterator[RenderableType]:
     facts = []
     if worst := kernel["worst"]:
         facts.append(

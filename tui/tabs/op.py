@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from porttui.profiling.figures import milliseconds
 from porttui.text import plural
 from porttui.tui.guidance import next_for_op
-from porttui.tui.look import PLACES, check_mark, grid, heading, line, milliseconds, text
+from porttui.tui.look import PLACES, grid, heading, line, text
 from porttui.tui.rows import Row
 from porttui.tui.snapshot import Json
 from porttui.tui.tabs.source import listing
@@ -68,8 +69,7 @@ def _module(view: View, row: Row) -> Iterator[RenderableType]:
 def _op(view: View, row: Row) -> Iterator[RenderableType]:
     op, node = row.op, view.node
     where = f"  {node['name']}" if row.kind == "node" else f"  {plural(row.count, 'use')}"
-    is_blank = op["runs_on"] == "fallback" and row.check == "untested"
-    yield line((op["op"], "title"), (where, "faint"), "  ", "" if is_blank else check_mark(row.check))
+    yield line((op["op"], "title"), (where, "faint"), "  ", row.mark)
     place = "as a Mojo kernel" if op["runs_on"] == "mojo" else _ENGINES[op["engine"]]
     reason = node["reason"] if row.kind == "node" else op["reason"]
     yield line("\n", (f"Runs {place}", PLACES[op["runs_on"]][2]), f": {reason}.")

@@ -21,16 +21,17 @@ _SHADES = " ░▒▓█"
 
 @lru_cache(maxsize=1)
 def _read(path: Path, run_finished: float) -> list[Json]:
+    """`run_finished` only tells the cache when to read again."""
     return list(read_sealed(path).get("frames", []))
 
 
-def frames(view: View) -> list[Json]:
+def _frames(view: View) -> list[Json]:
     run = view.snapshot.result("run")
     return _read(view.folder / ".porttui" / PICTURES_FILE, run["finished"]) if run.get("frames") else []
 
 
 def draw_frame(view: View) -> Iterator[Text]:
-    if not (shown := frames(view)):
+    if not (shown := _frames(view)):
         return
     frame = shown[view.frame % len(shown)]
     step = (

@@ -8,14 +8,13 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from porttui.files import read_json
-from porttui.profiling.figures import in_words
+from porttui.profiling.figures import in_words, milliseconds
 from porttui.profiling.history import run_file
 from porttui.profiling.nsight import PRIVATE
-from porttui.tui.look import bar, grid, heading, line, milliseconds, text
+from porttui.tui.look import HEIGHTS, bar, grid, heading, line, text
 from porttui.tui.snapshot import Json
 from porttui.tui.view import View
 
-_HEIGHTS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 14
 # Each is looked up on every repaint.
 _MOST_NODES = 2000
@@ -65,10 +64,6 @@ def _sides(timing: Json) -> Iterator[RenderableType]:
         yield text(f"The machine was busy: other work took {timing['busy']:.0%} of its cores.", "warn")
 
 
-def _time(value: float | None) -> str:
-    return "-" if value is None else milliseconds(value)
-
-
 def _table(rows: Sequence[Json], names: Sequence[str], view: View) -> RenderableType:
     longest = max((row["port_ms"] or 0 for row in rows), default=0) or 1
     ops = [index for index, row in enumerate(rows) if row["kind"] in ("op", "extra")]
@@ -81,13 +76,15 @@ def _table(rows: Sequence[Json], names: Sequence[str], view: View) -> Renderable
         style = {"max": "max", "mojo": "mojo", None: "faint"}.get(row["runs_on"], "warn")
         share = "" if row["port_share"] is None else f"{row['port_share']:.0%}"
         label = text(f"{'! ' if row['runs_on'] == 'fallback' else ''}{name}", "" if row["count"] else "faint")
-        times = _time(row["torch_ms"]), _time(row["port_ms"])
+        times = milliseconds(row["torch_ms"]), milliseconds(row["port_ms"])
         cells.append(
             [label, str(row["calls"] or ""), *times, share, bar((row["port_ms"] or 0) / longest, 8, style)]
         )
-        cells += [[text(f"  {i['name']}", "mojo"), str(i["calls"]), "", _time(i["ms"])] for i in row["inner"]]
+        cells += [
+            [text(f"  {i['name']}", "mojo"), str(i["calls"]), "", milliseconds(i["ms"])] for i in row["inner"]
+        ]
     if hidden:
-        rest = [_time(sum(rows[i][f"{side}_ms"] or 0 for i in hidden)) for side in ("torch", "port")]
+        rest = [milliseconds(sum(rows[i][f"{side}_ms"] or 0 for i in hidden)) for side in ("torch", "port")]
         cells.append([text(f"{len(hidden):,} more", "faint"), "", *rest])
     return grid((row[: 6 if view.width >= _WIDE else 5] for row in cells), right=[1, 2, 3, 4], wrap=0)
 
@@ -105,7 +102,7 @@ def _selection(view: View, profile: Json) -> Iterator[RenderableType]:
         yield text(f"\nSelect at most {_MOST_NODES:,} nodes to see their own times.", "faint")
         return
     groups = _groups(run_file(view.folder, profile["run"]), profile["finished"])
-    found = (groups.get(view.snapshot.nodes[index]["name"]) for index in view.row.nodes)
+    found = (groups.get(view.snapshot.nodes.columns["name"][index]) for index in view.row.nodes)
     if rows := list({id(row): row for row in found if row}.values()):
         yield heading(view.row.selector or view.row.label) + _stale(profile)
         names = [
@@ -118,7 +115,9 @@ def _selection(view: View, profile: Json) -> Iterator[RenderableType]:
 
 def _advice(profile: Json) -> Iterator[RenderableType]:
     if profile["next"]:
-        yield heading("Most to gain") + line("  ", (".", "key"), (" goes there", "faint"))
+        yield heading("Most to gain") + (
+            _stale(profile) or line("  ", (".", "key"), (" goes there", "faint"))
+        )
         yield grid(
             (
                 [entry["op"], milliseconds(entry["gain_ms"]), text(entry["why"], "faint")]
@@ -138,7 +137,7 @@ def _trend(runs: Sequence[Json], width: int) -> Iterator[RenderableType]:
     longest = max(run[side] for run in runs for side in ("port_ms", "torch_ms"))
 
     def plot(field: str, top: float, style: str) -> Text:
-        heights = (_HEIGHTS[round(7 * run[field] / top)] * stretch for run in runs)
+        heights = (HEIGHTS[round(7 * run[field] / top)] * stretch for run in runs)
         # The time of a port that gives wrong answers is not progress.
         return line(
             *(

@@ -1,0 +1,60 @@
+"""What the screen concludes from a report, without the screen."""
+
+import pytest
+from onnx_models import save_onnx
+
+from porttui.planning.checks import Check, record
+from porttui.planning.port import open_port
+from porttui.planning.report import publish
+from porttui.tui.guidance import next_for_port
+from porttui.tui.snapshot import Snapshot, read_report
+from porttui.tui.summary import summary
+from porttui.tui.view import View
+
+GRAPH = "g (float[2] x) => (float[2] y) { a = Relu(x) y = Tanh(a) }"
+
+
+def result(finished, match=True, **fields):
+    outputs = [{"match": match, "error": 1e-7, "limit": 1e-4}]
+    return {
+        "stale": False,
+        "finished": finished,
+        "match": match,
+        "outputs": outputs,
+        "build": "quick",
+        **fields,
+    }
+
+
+@pytest.mark.parametrize(("edited", "check"), [("mine.py", "pass"), ("model.onnx", "stale")])
+def test_a_composition_beside_the_model_does_not_stand_for_it(tmp_path, edited, check):
+    save_onnx(tmp_path / "model.onnx", GRAPH)
+    (tmp_path / "mine.py").write_text("def lower(x):\n    return x")
+    (tmp_path / "port.toml").write_text('[model]\npath = "model.onnx"\n[ops.Tanh]\nlowering = "mine.py"')
+    port = open_port(tmp_path)
+    record(port, {port.model.nodes[0]: Check("pass", "it matched", "run")})
+    publish(port)
+    (tmp_path / edited).write_text("edited")
+    assert [op["check"] for op in read_report(tmp_path).ops if op["op"] == "Relu"] == [check]
+
+
+@pytest.mark.parametrize(
+    ("results", "key"),
+    [
+        ({"run": result(1), "bench": result(2)}, "s"),
+        ({"run": result(1), "bench": result(2, match=False)}, "w"),
+        ({"run": result(1), "verify": result(2), "bench": result(3, match=False)}, "w"),
+        ({"run": result(1, match=False), "verify": result(2), "bench": result(3)}, "space"),
+    ],
+)
+def test_export_is_not_the_next_step_while_outputs_differ(results, key):
+    assert next_for_port(Snapshot({"results": results}), {}).plain.split()[0] == key
+
+
+@pytest.mark.parametrize("width", [76, 96, 156])
+def test_times_of_over_a_second_are_whole(tmp_path, width):
+    side = {"median_ms": 12345.6, "low_ms": 11111.1, "high_ms": 13333.3}
+    bench = result(1, sides={"torch": side, "port": side}, summary="")
+    report = {"results": {"bench": bench}, "places": [("max", 1)], "nodes": {"total": 1, "fallback": 0}}
+    shown = summary(View(tmp_path, Snapshot(report)), None, width)[0].plain
+    assert ("12,346 ms (11,111-13,333)" if width > 76 else "12,346 ms") in shown
