@@ -24,7 +24,7 @@ from porttui.tui.actions import ACTIONS
 from porttui.tui.commands import Commands
 from porttui.tui.jobs import JobEnded, JobEvent, Jobs, Request
 from porttui.tui.look import DARK, LIGHT, line, named_styles, text
-from porttui.tui.outcomes import outcome_line
+from porttui.tui.outcomes import cancelled_line, outcome_line
 from porttui.tui.panes import Details, Lines, set_title
 from porttui.tui.rows import Row, Rows
 from porttui.tui.snapshot import kernels_holding, read_report, read_whole
@@ -204,6 +204,8 @@ class PortApp(App[None]):
             self._log_entry(command + outcome_line(ended))
         elif not ended.was_cancelled:
             self.view.problem = outcome if isinstance(outcome, PorttuiError) else None
+            if self._said == cancelled_line("report"):  # This one has taken its place.
+                self._said = None
 
         def finish() -> None:
             self.view.verdicts.clear()
@@ -262,7 +264,8 @@ class PortApp(App[None]):
 
     def show_rows(self) -> None:
         waiting = "reading the model…" if self.jobs.current else "the model is not read"
-        self.op_tree.placeholder = f"nothing matches {self._query!r}" if self._query else waiting
+        unmatched = f"nothing matches {self._query!r}; escape clears it"
+        self.op_tree.placeholder = unmatched if self._query else waiting
         self.op_tree.show(self._rows.by_module if self.by_module else self._rows.by_type)
 
     def reveal(

@@ -36,7 +36,7 @@ class Dialog(ModalScreen[str | None]):
 
 class Help(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q", "dismiss(None)")]
-    KEYS = "↓ shows more, esc closes"
+    KEYS = "arrows scroll, esc closes"
 
     def __init__(self) -> None:
         parts: list[RenderableType] = [

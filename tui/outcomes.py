@@ -34,11 +34,15 @@ def _shortened(words: str, room: int) -> str:
     return words if len(words) <= room else f"{words[: room // 2]}…{words[-(room // 2) :]}"
 
 
+def cancelled_line(job: str) -> Text:
+    return line((f"{job} was cancelled", "warn"))
+
+
 def outcome_line(ended: JobEnded, room: int = 4000) -> Text:
     """In about `room` characters, of which the next step has the first claim."""
     job, outcome = ended.request.job, ended.outcome
     if ended.was_cancelled:
-        return line((f"{job} was cancelled", "warn"))
+        return cancelled_line(job)
     if isinstance(outcome, PorttuiError):
         hint = _shortened(outcome.hint, room - 50)
         return line((f"✗ {job}: ", "bad"), f"{_shortened(outcome.message, room - len(hint))} {hint}")
@@ -46,4 +50,5 @@ def outcome_line(ended: JobEnded, room: int = 4000) -> Text:
     start = (f"{job}: ", "title") if outcome["ok"] else (f"✗ {job}: ", "bad")
     words = _shortened(_words(job, outcome), room * 2 // 3)
     notices = "".join(f"  {_shortened(notice, room - len(words))}" for notice in outcome["notices"][-1:])
-    return line(start, words, (f"  {ended.seconds:.0f} s", "faint"), (notices, "warn"))
+    more = f" ({others} more in the Log)" if (others := len(outcome["notices"][:-1])) else ""
+    return line(start, words, (f"  {ended.seconds:.0f} s", "faint"), (notices, "warn"), (more, "faint"))

@@ -78,6 +78,6 @@ def _ask_shapes(app: "PortApp", arguments: dict[str, Any], needs: list[dict[str,
             _ask_shapes(app, {**arguments, "input_specs": specs}, needs[1:])
 
     body = line(
-        "The file does not fix the type of ", (name, "title"), ". Give one, such as f32[1,3,224,224].\n"
+        "The file does not fix the shape of ", (name, "title"), ". Give one, such as f32[1,3,224,224].\n"
     )
     app.push_screen(Question("Input shape", body, needs[0]["suggestion"]), answered)

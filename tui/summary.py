@@ -16,6 +16,7 @@ from porttui.tui.view import View
 
 # Heights as well as colours tell the places apart.
 _STRIP = {"max": "▄", "mojo": "█", "fallback": "░"}
+_TIMED_BY = {"nsys": "Nsight Systems", "timer": "own timers, no nsys", None: "bench"}
 _SIDES = {"torch": ("PyTorch", "warn"), "port": ("port", "max")}
 
 
@@ -93,9 +94,7 @@ def summary(view: View, status: Text | None, width: int) -> list[Text]:
             lines.append(line(left, "  ", right))
             lines[-1].truncate(width, overflow="ellipsis")
         if timing and not timing["stale"]:
-            how = {"nsys": "Nsight Systems", "timer": "own timers, no nsys"}.get(
-                timing.get("profiler", ""), "bench"
-            )
+            how = _TIMED_BY[timing.get("profiler")] + "; busy machine" * bool(timing.get("is_busy"))
             lines.append(line(timing["summary"], (f" ({how})", "faint")))
     if view.problem:
         steps = line("Next: ", ("E", "key"), " edits port.toml; ", ("u", "key"), " tries again")

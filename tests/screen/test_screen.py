@@ -99,6 +99,10 @@ async def test_asks_before_running_a_strangers_code_and_cancels(tmp_path):
         await user.until("x cancels")
         await user.press("x")
         await user.until("report was cancelled")
+        (tmp_path / "port.toml").write_text("[model]")
+        await user.until("no model is named")
+        assert "report was cancelled" not in user.text
+    (tmp_path / "port.toml").write_text('[model]\npath = "model.py:build"\n')
     async with screen(tmp_path) as user:
         await user.until("x cancels")
 

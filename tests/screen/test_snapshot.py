@@ -1,4 +1,4 @@
-"""What the screen concludes from a report, without the screen."""
+"""What the screen concludes from a report and draws of a file, without the screen."""
 
 import pytest
 from onnx_models import save_onnx
@@ -9,6 +9,7 @@ from porttui.planning.report import publish
 from porttui.tui.guidance import next_for_port
 from porttui.tui.snapshot import Snapshot, read_report
 from porttui.tui.summary import summary
+from porttui.tui.tabs.source import listing
 from porttui.tui.view import View
 
 GRAPH = "g (float[2] x) => (float[2] y) { a = Relu(x) y = Tanh(a) }"
@@ -58,3 +59,9 @@ def test_times_of_over_a_second_are_whole(tmp_path, width):
     report = {"results": {"bench": bench}, "places": [("max", 1)], "nodes": {"total": 1, "fallback": 0}}
     shown = summary(View(tmp_path, Snapshot(report)), None, width)[0].plain
     assert ("12,346 ms (11,111-13,333)" if width > 76 else "12,346 ms") in shown
+
+
+def test_a_long_line_of_source_is_folded_and_not_cut(tmp_path):
+    (tmp_path / "a.py").write_text(source := "total = " + " + ".join(["term"] * 12))
+    rows = [row.plain for row in listing(tmp_path / "a.py", 1, 1, True, {}, 40)]
+    assert "".join(row[6:] for row in rows) == source and max(map(len, rows)) == 40

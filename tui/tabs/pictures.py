@@ -40,7 +40,7 @@ def draw_frame(view: View) -> Iterator[Text]:
         else ""
     )
     yield heading(frame["output"]) + line(step, "  ", ("i", "key"), (" saves PNGs", "faint"))
-    side = max(min((view.width - 2) // 3, frame["size"][0]), 4)
+    side = max(min((view.width - 2) // 3, frame["size"][0]), len("reference"))
     labels = ("reference", "port", f"difference ≤{frame['peak']:.0e}")
     yield line(*((label.ljust(side + 1), "faint") for label in labels))
     yield from _drawn(tuple(frame["rgb"]), *frame["size"], side)

@@ -11,6 +11,10 @@ from porttui.text import printable
 from porttui.tui.look import line
 
 MAX_BYTES = 2**20
+# As wide as a mark and a line number.
+_MARGIN = " " * 6
+# A line longer than this many rows is data, and is cut short.
+_MOST_ROWS = 4
 
 
 @lru_cache(maxsize=32)
@@ -19,6 +23,14 @@ def _highlighted(code: str, language: str, is_dark: bool) -> list[Text]:
 
     syntax = Syntax("", language, theme="ansi_dark" if is_dark else "ansi_light")
     return list(syntax.highlight(code).split("\n"))
+
+
+def _folded(source: Text, width: int) -> list[Text]:
+    if len(source) <= width:
+        return [source]
+    kept = source.copy()
+    kept.truncate(_MOST_ROWS * width, overflow="ellipsis")
+    return list(kept.divide(range(width, len(kept), width)))
 
 
 def listing(
@@ -38,8 +50,8 @@ def listing(
         _highlighted(code, "mojo" if file.suffix == ".mojo" else "python", is_dark), first
     ):
         mark = ("▶", "bad" if marks[number] else "key") if number in marks else " "
-        shown = line(mark, (f"{number:>4} ", "faint"), source)
-        shown.truncate(width, overflow="ellipsis")
-        yield shown
+        first_part, *rest = _folded(source, max(width - len(_MARGIN), 1))
+        yield line(mark, (f"{number:>4} ", "faint"), first_part)
+        yield from (line(("↪ ".rjust(len(_MARGIN)), "faint"), part) for part in rest)
         if marks.get(number):
-            yield line("      ", (marks[number], "bad"))
+            yield line(_MARGIN, (marks[number], "bad"))
