@@ -66,6 +66,13 @@ async def test_look_around(folder):
         assert "porttui use Tanh torch" in user.text
 
 
+async def test_a_key_tunes(folder):
+    async with screen(folder) as user:
+        await user.until("On MAX")
+        await user.press("a")
+        await user.until("tune: no op here has a second way to run")
+
+
 async def test_follows_outside_edits_and_survives_a_broken_one(folder):
     async with screen(folder, size=(80, 24)) as user:
         await user.until(lambda: "MAX" in user.row("Relu"))
@@ -92,6 +99,10 @@ async def test_asks_before_running_a_strangers_code_and_cancels(tmp_path):
         await user.until("x cancels")
         await user.press("x")
         await user.until("report was cancelled")
+        (tmp_path / "port.toml").write_text("[model]")
+        await user.until("no model is named")
+        assert "report was cancelled" not in user.text
+    (tmp_path / "port.toml").write_text('[model]\npath = "model.py:build"\n')
     async with screen(tmp_path) as user:
         await user.until("x cancels")
 

@@ -21,16 +21,17 @@ _SHADES = " ░▒▓█"
 
 @lru_cache(maxsize=1)
 def _read(path: Path, run_finished: float) -> list[Json]:
+    """`run_finished` only tells the cache when to read again."""
     return list(read_sealed(path).get("frames", []))
 
 
-def frames(view: View) -> list[Json]:
+def _frames(view: View) -> list[Json]:
     run = view.snapshot.result("run")
     return _read(view.folder / ".porttui" / PICTURES_FILE, run["finished"]) if run.get("frames") else []
 
 
 def draw_frame(view: View) -> Iterator[Text]:
-    if not (shown := frames(view)):
+    if not (shown := _frames(view)):
         return
     frame = shown[view.frame % len(shown)]
     step = (
@@ -39,7 +40,7 @@ def draw_frame(view: View) -> Iterator[Text]:
         else ""
     )
     yield heading(frame["output"]) + line(step, "  ", ("i", "key"), (" saves PNGs", "faint"))
-    side = max(min((view.width - 2) // 3, frame["size"][0]), 4)
+    side = max(min((view.width - 2) // 3, frame["size"][0]), len("reference"))
     labels = ("reference", "port", f"difference ≤{frame['peak']:.0e}")
     yield line(*((label.ljust(side + 1), "faint") for label in labels))
     yield from _drawn(tuple(frame["rgb"]), *frame["size"], side)
