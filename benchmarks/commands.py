@@ -6,8 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from porttui.toolchain import configure_environment
-
 PORTTUI = (sys.executable, "-P", "-m", "porttui")
 
 
@@ -34,7 +32,6 @@ def run_steps(description, *steps):
     arguments = parser.parse_args()
     if unknown := set(arguments.steps) - set(by_name):
         parser.error(f"unknown steps: {', '.join(sorted(unknown))}")
-    configure_environment()
     arguments.work.mkdir(parents=True, exist_ok=True)
     for name in arguments.steps or by_name:
         by_name[name](arguments.models.resolve(), arguments.work.resolve())

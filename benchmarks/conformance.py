@@ -12,10 +12,13 @@ FOLDER keeps a project for each test and the results so far, so an interrupted r
 """
 
 import fnmatch
+import os
 import sys
 import warnings
 from functools import partial
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnx
@@ -28,7 +31,6 @@ from porttui.errors import PorttuiError
 from porttui.jobs import init
 from porttui.planning.port import open_port
 from porttui.running import Hybrid
-from porttui.toolchain import configure_environment
 
 TYPES = (
     "FLOAT",
@@ -120,7 +122,6 @@ def main():
     )
     parser.add_argument("--retry", action="store_true", help="run again those that did not pass")
     arguments = parser.parse_args()
-    configure_environment()
     warnings.simplefilter("ignore")
     checks = {
         test.name: partial(check, test, arguments.folder / test.name)

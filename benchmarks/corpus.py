@@ -21,7 +21,6 @@ from commands import parser_for, porttui
 
 from porttui.checking.compare import compare
 from porttui.jobs import init, report, run, use
-from porttui.toolchain import configure_environment
 
 FORMATS = ("model.onnx", "legacy.onnx", "traced.pt", "model.pt", "model.pt2")
 
@@ -89,7 +88,6 @@ def main():
     parser.add_argument("--on-torch", action="store_true", help="pin every op to PyTorch first")
     parser.add_argument("--retry", action="store_true", help="run again those that did not pass")
     arguments = parser.parse_args()
-    configure_environment()
     warnings.simplefilter("ignore")
     folder, driver = arguments.folder.resolve(), by_commands if arguments.cli else in_process
     roots = [root.resolve() for root in arguments.models or generated(folder)]

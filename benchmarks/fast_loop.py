@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from porttui.errors import PorttuiError
-from porttui.toolchain import TEMPLATES, configure_environment
+from porttui.toolchain import TEMPLATES
 from porttui.worker.client import Job
 
 GOAL = 0.35
@@ -79,7 +79,6 @@ def main() -> None:
     parser.add_argument("--edits", type=int, default=3)
     parser.add_argument("--recompiles", action="store_true")
     options = parser.parse_args()
-    configure_environment()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(shutil.copytree(TEMPLATES / "demo", Path(scratch) / "demo"))
         splat = Path(Job("scaffold", folder, {"op": "softsplat"}).run(lambda _: None)["path"])

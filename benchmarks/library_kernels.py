@@ -5,17 +5,21 @@
 A time covers the whole op on the quick build, with any change of layout, after its output has been checked.
 """
 
-import argparse
+import os
 import statistics
 import sys
 import time
+import timeit
 from functools import partial
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
 import torch.nn.functional as F
+from commands import parser_for
 
 from porttui import compiling, lowerings
 from porttui import prims as px
@@ -23,7 +27,6 @@ from porttui.checking.compare import compare
 from porttui.compiling.compiler import compiled
 from porttui.prims.buffers import to_array, to_buffer
 from porttui.prims.evaluation import evaluating
-from porttui.toolchain import configure_environment
 
 OPSET = 19
 
@@ -117,21 +120,21 @@ def retraced(op, inputs, attributes):
         return [y.data for y in evaluator.compute([traced(op, inputs, attributes)[1]])]
 
 
-def median_ms(function):
-    time.sleep(0.3)  # Lets the other side's threads stop spinning.
-    times = []
-    for _ in range(25):
-        started = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times[5:])
+def medians_ms(*functions):
+    """In turns, so that a drift in the machine hits each alike."""
+    times = [[] for _ in functions]
+    for _ in range(12):
+        for function, found in zip(functions, times, strict=True):
+            time.sleep(0.1)  # Lets the other side's threads stop spinning.
+            function()
+            found += timeit.repeat(function, number=1, repeat=7)
+    return [1000 * statistics.median(found) for found in times]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("--compile-for", metavar="GPU", help="only compile, for sm_90, gfx942 or the like")
     architecture = parser.parse_args().compile_for
-    configure_environment()
     torch.manual_seed(0)
     cases = workloads()
     traces = {name: traced(*case[:3]) for name, case in cases.items() if case[0] != "NonMaxSuppression"}
@@ -144,7 +147,7 @@ def main():
         return int(bool(errors))
 
     compiling.prepare(executables.values())
-    print("| Workload | porttui, ms | Reference, ms | Reference |\n|---|---|---|---|")
+    print("| Workload | porttui, ms | Reference, ms | Ratio | Reference |\n|---|---|---|---|---|")
     for name, (op, inputs, attributes, in_torch) in cases.items():
         if name in traces:
             ours = partial(executables[name], *(x.data for x in traces[name][0]))
@@ -154,7 +157,8 @@ def main():
         if not (comparison := compare(to_array(ours()[0]), np.asarray(theirs()))).match:
             sys.exit(f"{name} is wrong: {comparison.note}")
         reference = "PyTorch" if in_torch else "onnxruntime"
-        print(f"| {name} | {median_ms(ours):.2f} | {median_ms(theirs):.2f} | {reference} |")
+        own, other = medians_ms(ours, theirs)
+        print(f"| {name} | {own:.2f} | {other:.2f} | {own / other:.2f} | {reference} |")
     return 0
 
 

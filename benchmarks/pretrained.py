@@ -5,7 +5,6 @@
 MODELS is a folder for benchmarks/models.py. `first-run` and `pin-cost` need an idle machine.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -20,14 +19,15 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from commands import PORTTUI, parser_for
 from models import prepare
 
 PINNED = {"resnet-50": "Relu", "dinov2-small": "LayerNormalization"}
 
 
-def porttui(folder, *arguments, environment=None):
+def measured(folder, *arguments, environment=None):
     """The result, with the CPU seconds and the peak memory of all its processes together."""
-    command = [sys.executable, "-P", "-m", "porttui", *arguments, "--json"]
+    command = [*PORTTUI, *arguments, "--json"]
     seconds, peak = {}, 0
     with tempfile.TemporaryFile() as output:
         child = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=subprocess.DEVNULL)
@@ -47,7 +47,7 @@ def porttui(folder, *arguments, environment=None):
 def project(folder, model, inputs=None):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    porttui(folder, "init", model, "--inputs", inputs or model.with_name("inputs.npz"))
+    measured(folder, "init", model, "--inputs", inputs or model.with_name("inputs.npz"))
     return folder
 
 
@@ -55,9 +55,9 @@ def match(root, models):
     for name, op in PINNED.items():
         for file in ("model.onnx", "traced.pt"):
             folder = project(root / name / file, prepare(name, models) / file)
-            whole = porttui(folder, "run", "--require-max")
-            porttui(folder, "use", op, "torch")
-            hybrid = porttui(folder, "run")
+            whole = measured(folder, "run", "--require-max")
+            measured(folder, "use", op, "torch")
+            hybrid = measured(folder, "run")
             errors = [f"{result['outputs'][0]['error']:.1e}" for result in (whole, hybrid)]
             print(f"{name} {file}: error {errors[0]}; with {op} on PyTorch {errors[1]}, {hybrid['nodes']}")
 
@@ -68,7 +68,7 @@ def first_run(root, models):
         environment = {**os.environ, **{name: f"{empty}/{name}" for name in caches}}
         folder = project(root / "first-run", prepare("resnet-50", models) / "model.onnx")
         for label in ("first", "second"):
-            found = porttui(folder, "run", "--require-max", environment=environment)
+            found = measured(folder, "run", "--require-max", environment=environment)
             cost = f"{found['cpu_seconds']:.0f} CPU s, {found['peak_mb']:.0f} MB"
             print(f"ResNet-50's {label} run: {cost}, {found['compiled']} graphs compiled")
 
@@ -78,8 +78,8 @@ def verify_memory(root, models):
     np.savez(inputs, pixel_values=np.random.default_rng(0).standard_normal((8, 3, 224, 224), np.float32))
     folder = project(root / "batch-8", prepare("resnet-50", models) / "model.onnx", inputs)
     for command in ("run", "verify"):
-        porttui(folder, command)  # Compiles.
-        print(f"ResNet-50 at batch 8, {command}: {porttui(folder, command)['peak_mb']:.0f} MB")
+        measured(folder, command)  # Compiles.
+        print(f"ResNet-50 at batch 8, {command}: {measured(folder, command)['peak_mb']:.0f} MB")
 
 
 def pin_cost(root, models):
@@ -91,7 +91,7 @@ def pin_cost(root, models):
     folder = project(root / "pinned", prepare("resnet-50", models) / "model.onnx")
     whole = open_port(folder)
     relus = [node.name for node in whole.plan if node.op_type == "Relu"]
-    porttui(folder, "use", relus[len(relus) // 2], "torch")
+    measured(folder, "use", relus[len(relus) // 2], "torch")
     inputs = list(whole.model.inputs.values())
     ports = {"whole": whole, "pinned": open_port(folder)}
     rivals = {name: partial(Hybrid(port, "optimised").run, inputs) for name, port in ports.items()}
@@ -103,7 +103,7 @@ def pin_cost(root, models):
 
 def main():
     parts = {"match": match, "first-run": first_run, "verify-memory": verify_memory, "pin-cost": pin_cost}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

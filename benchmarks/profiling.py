@@ -11,8 +11,6 @@ from pathlib import Path
 
 from commands import parser_for, porttui
 
-from porttui.toolchain import configure_environment
-
 DELAY_MS = 20
 MARK = '        with NvtxRange("correlate"):\n'
 SPIN = f"""        with NvtxRange("delay"):
@@ -61,7 +59,6 @@ def delay(folders):
 
 
 def itself(folders, runs=20):
-    configure_environment()
     from porttui.profiling.figures import in_words
     from porttui.profiling.measuring import measure
     from porttui.running.checked import open_tested_port

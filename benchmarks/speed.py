@@ -6,16 +6,14 @@ Projects and results are kept in FOLDER, so an interrupted run resumes; delete F
 again. `--prepare` only imports and compiles, which needs no idle machine.
 """
 
-import argparse
 import json
 import statistics
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import networks
 import torch
+from commands import parser_for, porttui
 from torch.utils.flop_counter import FlopCounterMode
 
 FACTORY = """import sys
@@ -28,14 +26,6 @@ def build():
     return networks.build({name!r}, {batch})
 """
 PEERS = ("torch", "compile", "onnxruntime")
-
-
-def porttui(folder, *arguments):
-    command = [sys.executable, "-m", "porttui", "-C", folder, *arguments, "--json"]
-    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
-    if not result["ok"]:
-        sys.exit(f"{folder}: {result.get('error') or 'the outputs differ'}")
-    return result
 
 
 def project(root, name, batch):
@@ -70,7 +60,7 @@ def matmul_peak():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=networks.NAMES)
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])

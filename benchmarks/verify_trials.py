@@ -17,7 +17,6 @@ from commands import parser_for
 from porttui.jobs import init, verify
 from porttui.planning.port import open_port
 from porttui.reference.walk import activations
-from porttui.toolchain import configure_environment
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from verifying import faults
@@ -58,7 +57,6 @@ def main():
     parser.add_argument("models", type=Path)
     parser.add_argument("--trials", type=int, default=25)
     arguments = parser.parse_args()
-    configure_environment()
     warnings.simplefilter("ignore")
     root, models = arguments.folder.resolve(), arguments.models.resolve()
     whole = {m.name: partial(unharmed, root, m) for m in sorted(models.iterdir()) if m.is_dir()}

@@ -17,20 +17,16 @@ import torch
 from torch.utils import _pytree as pytree
 
 from porttui import progress
+from porttui.compiling import MODES
 from porttui.errors import PorttuiError
 from porttui.graph.nodes import spec, used_values
 from porttui.project.reading import from_home
-from porttui.toolchain import configure_environment
-
-configure_environment()  # Before MAX is imported.
-
-from porttui.compiling import MODES  # noqa: E402
-from porttui.reference.programs import load_program  # noqa: E402
-from porttui.reference.tensors import to_torch, torch_device, torch_dtype  # noqa: E402
-from porttui.running import Hybrid, Port  # noqa: E402
-from porttui.running.checked import open_tested_port  # noqa: E402
-from porttui.running.dynamic import compile_for_all_sizes, port_for  # noqa: E402
-from porttui.running.steps import as_array, as_torch  # noqa: E402
+from porttui.reference.programs import load_program
+from porttui.reference.tensors import to_torch, torch_device, torch_dtype
+from porttui.running import Hybrid, Port
+from porttui.running.checked import open_tested_port
+from porttui.running.dynamic import compile_for_all_sizes, port_for
+from porttui.running.steps import as_array, as_torch
 
 # Each shape of input holds its own laid-out weights.
 _SHAPES_KEPT = 4

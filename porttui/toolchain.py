@@ -15,18 +15,6 @@ PACKAGE = Path(__file__).parent
 KERNEL_LIBRARY = (PACKAGE / "kernels").resolve()
 TEMPLATES = (PACKAGE / "project_templates").resolve()
 
-_ENVIRONMENT = {
-    "MODULAR_TELEMETRY_ENABLED": "0",
-    "MODULAR_CRASH_REPORTING_ENABLED": "0",
-    "ORT_DISABLE_TELEMETRY": "1",
-}
-
-
-def configure_environment() -> None:
-    """Keep MAX and onnxruntime off the network, unless the user chose otherwise. They read this on import."""
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
-
 
 def cache_folder() -> Path:
     """Compiled kernels, shared by all of this user's projects."""

@@ -4,9 +4,8 @@ import signal
 import pytest
 from hypothesis import settings
 
-from porttui.toolchain import configure_environment
+import porttui  # noqa: F401  Before any test imports MAX or onnxruntime, so that they send no reports.
 
-configure_environment()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # In the background or under nohup we ignore these, and so would the commands that the tests send them to.

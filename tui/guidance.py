@@ -21,6 +21,8 @@ def next_for_op(snapshot: Snapshot, op: Json) -> Text | None:
         return _press("e", "opens the kernel at the fault")
     if kernel and kernel["check"] != "pass":
         return _press("t", "tests the kernel against PyTorch")
+    if op["runs_on"] == "fallback" and "draws random numbers" in op["reason"]:
+        return line("change the model to take its noise as an input")
     if op["runs_on"] == "fallback":
         return _press("n", f"scaffolds a Mojo kernel for its {plural(op['count'], 'use')}")
     if op["check"] == "fail":

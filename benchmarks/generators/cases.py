@@ -16,11 +16,14 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import os
 import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnx

@@ -2,15 +2,15 @@
 
 import extensibility
 from extensibility import InputTensor, OutputTensor
-from max.algorithm import elementwise, parallelize
+from max.algorithm import elementwise
 from max.gpu.host import DeviceContext
 from std.bit import log2_floor
 from std.math import ceildiv, iota
-from std.runtime import parallelism_level
 from std.sys import simd_width_of
 from std.utils.coord import Coord
 
-from .stockham import Complex, Data, Roots, Signals, transform, unfold, untracked
+from .stockham import Data, Roots, Signals, transform, unfold, untracked
+from .tasks import share_rows
 
 
 @always_inline
@@ -22,7 +22,13 @@ def starts_of(signal: SIMD[DType.int64, _], samples: Int, inner: Int, parts: Int
 @always_inline
 def spread_real_rows[
     dtype: DType, width: Int
-](signals: Signals[dtype, width], source: Data[dtype], starts: SIMD[DType.int64, width], count: Int):
+](
+    signals: Signals[dtype, width],
+    source: Data[dtype],
+    starts: SIMD[DType.int64, width],
+    count: Int,
+    is_folded: Bool,
+):
     """Adjacent real samples, a square at a time: shuffling whole vectors is far quicker than gathering."""
     for i in range(0, count, width):
         var square = Array[SIMD[dtype, width], width](fill=0)
@@ -35,7 +41,7 @@ def spread_real_rows[
                 square[2 * row] = mixed.slice[width]()
                 square[2 * row + 1] = mixed.slice[width, offset=width]()
         comptime for row in range(width):
-            signals.put(i + row, {square[row], 0})
+            signals.put_real(i + row, square[row], is_folded)
 
 
 @always_inline
@@ -60,12 +66,14 @@ def transform_signals[
     var parts = x.dim_size(3)
     var starts = starts_of(lanes, x.dim_size(1), inner, parts)
     var given = min(x.dim_size(1), n // 2 + 1 if is_real_output else n)
+    # A real signal of even length is a complex one of half the length.
+    var is_folded = parts == 1 and n % 2 == 0 and not is_real_output
     var squared = given - given % width if parts == 1 and inner == 1 else 0
-    spread_real_rows(signals, untracked(x.unsafe_ptr()), starts, squared)
+    spread_real_rows(signals, untracked(x.unsafe_ptr()), starts, squared, is_folded)
     for i in range(squared, given):
         var source = x.unsafe_ptr().unsafe_offset(i * inner * parts)
         if parts == 1:
-            signals.put(i, {source.unsafe_gather(starts), 0})
+            signals.put_real(i, source.unsafe_gather(starts), is_folded)
             continue
         var pairs = SIMD[y.dtype, 2 * width](0)
         if are_neighbours:
@@ -76,16 +84,12 @@ def transform_signals[
         var re, im = pairs.deinterleave()
         signals.put(i, {rebind[SIMD[y.dtype, width]](re), rebind[SIMD[y.dtype, width]](im)})
     for i in range(given, n):
-        # The spectrum of a real signal mirrors its first half.
-        var value = signals.get(n - i) if is_real_output and n - i < given else Complex[y.dtype, width](0, 0)
-        signals.put(i, {value.re, -value.im})
+        if is_real_output and n - i < given:  # The spectrum of a real signal mirrors its first half.
+            signals.put(i, {signals.get(n - i).re, -signals.get(n - i).im})
+        else:
+            signals.put_real(i, 0, is_folded)
 
-    # A real signal of even length is a complex one of half the length.
-    var is_folded = parts == 1 and n % 2 == 0 and not is_real_output
     var length = n // 2 if is_folded else n
-    if is_folded:
-        for i in range(length):
-            signals.put(i, {signals.get(2 * i).re, signals.get(2 * i + 1).re})
     var spare = Signals[y.dtype, width](scratch.unsafe_offset(2 * n * width))
     var result = transform(signals, spare, Roots(roots, 4 if is_folded else 2), length)
     if is_folded:
@@ -132,16 +136,14 @@ struct DFT:
 
         comptime if target == "cpu":
             comptime width = simd_width_of[y.dtype]()
-            var batches = ceildiv(count, width)
-            var tasks = min(batches, parallelism_level())
 
-            def transform_share(task: Int) {var}:
+            def transform_share(first: Int, stop: Int) {var}:
                 var scratch = List[Scalar[y.dtype]](unsafe_uninit_length=4 * n * width)
-                for batch in range(batches * task // tasks, batches * (task + 1) // tasks):
+                for batch in range(first, stop):
                     transform_signals[width](y, x, table, n, batch * width, untracked(scratch.unsafe_ptr()))
                 _ = scratch^
 
-            parallelize(transform_share, tasks)
+            share_rows(transform_share, ceildiv(count, width), 4 * count * n)
         else:
             var buffer = ctx.enqueue_create_buffer[y.dtype](4 * n * count)
             var scratch = untracked(buffer.unsafe_ptr())

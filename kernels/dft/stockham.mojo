@@ -61,6 +61,14 @@ struct Signals[dtype: DType, width: Int](TrivialRegisterPassable):
         self.data.unsafe_store(2 * i * Self.width, value.re)
         self.data.unsafe_store((2 * i + 1) * Self.width, value.im)
 
+    @always_inline
+    def put_real(self, i: Int, value: SIMD[Self.dtype, Self.width], is_folded: Bool):
+        """Folded, even samples are the real parts and odd ones the imaginary parts."""
+        if is_folded:
+            self.data.unsafe_store(i * Self.width, value)
+        else:
+            self.put(i, {value, 0})
+
 
 @always_inline
 def next_radix(length: Int) -> Int:
@@ -142,6 +150,10 @@ def transform(
             pass_of_four(source, target, roots, n, stride)
         elif radix == 2:
             last_pass_of_two(source, target, stride)
+        elif radix == 3:  # A constant radix lets the compiler unroll the pass.
+            odd_pass(source, target, roots, n, stride, 3)
+        elif radix == 5:
+            odd_pass(source, target, roots, n, stride, 5)
         else:
             odd_pass(source, target, roots, n, stride, radix)
         swap(source, target)

@@ -145,6 +145,44 @@ def sample_cubic_inside(
     return True
 
 
+@always_inline
+def sample_linear_inside(
+    y: OutputTensor,
+    x: InputTensor[dtype=y.dtype, ...],
+    grid: InputTensor[dtype=y.dtype, ...],
+    edges: Edges,
+    n: Int,
+    pixel: Int,
+) -> Bool:
+    """As `sample_cubic_inside`, with two taps."""
+    var pixels = y.dim_size(2)
+    var height = x.dim_size(2)
+    var width = x.dim_size(3)
+    var across, down = grid.unsafe_ptr().unsafe_load[width=2 * LANES]((n * pixels + pixel) * 2).deinterleave()
+    var u = edges.to_pixels(rebind[SIMD[y.dtype, LANES]](across), width)
+    var v = edges.to_pixels(rebind[SIMD[y.dtype, LANES]](down), height)
+    var inside = u.ge(0) & u.lt(Scalar[y.dtype](width - 1)) & v.ge(0) & v.lt(Scalar[y.dtype](height - 1))
+    if not inside.reduce_and():
+        return False
+    var corners = floor(v).cast[DType.int32]() * Int32(width) + floor(u).cast[DType.int32]()
+    u -= floor(u)
+    v -= floor(v)
+    var channels = x.dim_size(1)
+    for channel in range(n * channels, (n + 1) * channels):
+        var total = SIMD[y.dtype, LANES](0)
+        comptime for tap in range(2):
+            var line = x.unsafe_ptr().unsafe_offset((channel * height + tap) * width)
+            var pairs = SIMD[y.dtype, 2 * LANES](0)
+            comptime for lane in range(LANES):
+                pairs = pairs.insert[offset=2 * lane](line.unsafe_load[width=2](Int(corners[lane])))
+            var left, right = pairs.deinterleave()
+            total += (rebind[type_of(u)](left) * (1 - u) + rebind[type_of(u)](right) * u) * tap_weight[
+                2, tap
+            ](v)
+        y.unsafe_ptr().unsafe_store(channel * pixels + pixel, total)
+    return True
+
+
 @extensibility.register("porttui_grid_sample")
 struct GridSample:
     """`y` is [N, C, pixels], `x` [N, C, *size] and `grid` [N, pixels, axes], last axis first.
@@ -175,6 +213,9 @@ struct GridSample:
                 for pixel in range(start, whole, LANES):
                     comptime if taps == 4 and x.rank == 4:
                         if sample_cubic_inside(y, x, grid, edges, task // blocks, pixel):
+                            continue
+                    elif taps == 2 and x.rank == 4:
+                        if sample_linear_inside(y, x, grid, edges, task // blocks, pixel):
                             continue
                     sample[taps, LANES](y, x, grid, edges, task // blocks, pixel)
                 for pixel in range(whole, stop):

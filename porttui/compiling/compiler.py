@@ -16,7 +16,7 @@ from porttui.prims.compiler import WHOLE_COMPILE, Request, run_compiler
 from porttui.prims.packages import packages_of
 from porttui.prims.program import Program
 from porttui.text import plural
-from porttui.toolchain import KERNEL_LIBRARY, configure_environment
+from porttui.toolchain import KERNEL_LIBRARY
 from porttui.worker.client import describe_exit, raise_if_interrupted
 
 
@@ -38,7 +38,6 @@ def compiled(
 
     An error under WHOLE_COMPILE could be any program's. With any error there is no MEF.
     """
-    configure_environment()
     started = time.monotonic()
     text = f"compiling {plural(len(programs), 'graph')} for MAX"
     progress.step(text)

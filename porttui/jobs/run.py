@@ -1,17 +1,13 @@
 """Run the hybrid and compare it with the reference."""
 
-import zipfile
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from porttui import progress
 from porttui.checking.pictures import save_pictures, thumbnails
 from porttui.compiling.compiler import totals
 from porttui.errors import PorttuiError
-from porttui.files import replacing, write_sealed
-from porttui.graph.model import Arrays
+from porttui.files import write_sealed
 from porttui.graph.nodes import op_name
 from porttui.importing import load_model
 from porttui.importing.inputs import load_inputs, samples
@@ -24,6 +20,7 @@ from porttui.project.sources import sample_files
 from porttui.running import Hybrid
 from porttui.running.checked import checked_run, open_tested_port
 from porttui.running.dynamic import compile_for_all_sizes
+from porttui.standalone.outputs import save_outputs
 
 
 def run(
@@ -44,7 +41,7 @@ def run(
     compile_for_all_sizes(hybrid)
     arrays, expected, verdict = checked_run(hybrid, [given] if given else samples(project, port.model))
     if outputs:
-        _save(Path(outputs), arrays)
+        save_outputs(Path(outputs), arrays)
 
     left = {op_name(node): placement.reason for node, placement in port.plan.items() if not placement.on_max}
     result = {
@@ -80,11 +77,3 @@ def _check_destination(path: Path, sources: list[Path]) -> None:
         raise PorttuiError(
             f"{path} is a folder or one of this run's inputs.", "Name another file for --outputs."
         )
-
-
-def _save(path: Path, arrays: Arrays) -> None:
-    """`numpy.savez` takes names as keywords, so it cannot save an output named "file"."""
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)

@@ -22,7 +22,7 @@ def run(folder: Path, op: str | None = None, builtin: bool = False) -> dict[str,
     hold(port, held)
     winners = {node: contest.winner for contest in held if contest.winner for node in contest.nodes}
     gain = whole_model_gain(port, winners) if winners else None
-    recorded = record_variants(port, winners) if gain and gain["ratio"] > 1 else {}
+    recorded = record_variants(port, winners) if gain and gain["verdict"] == "faster" else {}
     if not held:
         summary = "no op here has a second way to run" + (
             "" if builtin else "; --builtin also tries MAX's own"

@@ -36,7 +36,7 @@ _opened: dict[str, tuple[int, int] | None] = {}
 
 def _stamp(file: str | Path) -> tuple[int, int] | None:
     with suppress(OSError, ValueError):
-        status = os.stat(file)
+        status = Path(file).stat()
         return status.st_size, status.st_mtime_ns
     return None
 

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..files import replacing
 from .errors import InputError, PackageError
 from .files import NAME, manifest
 from .loading import load, shipped_build
@@ -61,17 +60,9 @@ def _read_inputs(path: Path) -> dict[str, Any]:
     return arrays
 
 
-def _write_outputs(path: Path, arrays: dict[str, Any]) -> None:
-    """`numpy.savez` takes names as keywords, so it cannot save an output named "file"."""
-    import numpy as np
-
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
-
-
 def run() -> bool:
+    from .outputs import save_outputs
+
     parser = parser_for("", "Run the model on the arrays in IN.npz, and save its outputs in OUT.npz.")
     parser.add_argument("inputs", metavar="IN.npz", type=Path)
     parser.add_argument("outputs", metavar="OUT.npz", type=Path)
@@ -86,7 +77,7 @@ def run() -> bool:
             f"{arguments.outputs} is the inputs, is not a file, or is in no folder. Name another."
         )
     model = load(arguments.device)
-    _write_outputs(outputs, model(_read_inputs(arguments.inputs)))
+    save_outputs(outputs, model(_read_inputs(arguments.inputs)))
     return True
 
 

@@ -142,6 +142,8 @@ def check_architecture(name: str) -> str:
     command = [mojo_executable(), "build", "--print-supported-accelerators"]
     listed = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout
     known = list(dict.fromkeys(re.findall(r"\b(?:sm_\d+[a-z]?|gfx\d\w+)\b", listed)))
+    if not known:
+        raise PorttuiError("The Mojo compiler lists no GPU targets.", "See `porttui doctor`.", MISSING_TOOL)
     if name.lower() not in known:
         raise PorttuiError(f"Mojo knows no GPU target {name!r}.", f"Choose from cpu, {', '.join(known)}.")
     return name.lower()

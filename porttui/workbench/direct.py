@@ -21,7 +21,7 @@ from porttui.workbench.cases import Case
 from porttui.workbench.compiler import Diagnostic, diagnostic
 from porttui.workbench.guarded import Array
 from porttui.workbench.judging import Finding, judge
-from porttui.workbench.sandbox import Died, Sandbox
+from porttui.workbench.sandbox import Died, Raised, Sandbox
 from porttui.workbench.shim import Instance
 from porttui.workbench.trial import Trial
 
@@ -93,6 +93,9 @@ def _findings(trial: Trial, shim: Shim, sandbox: Sandbox) -> Iterator[Finding]:
         except Died as death:
             yield _death(case, death, sandbox.output)
             return
+        except Raised as error:
+            yield Finding(case, "raised", f"could not be called: {error}")
+            return
         if seen.fault == "raised" and case.kind in ("sizes", "attributes"):
             trial.notes.append(f"it refuses {case}, which the model does not use: {seen.text}")
             continue
@@ -105,7 +108,7 @@ def _death(case: Case, death: Died, printed: str) -> Finding:
     if access := re.search(r"AddressSanitizer[\s\S]*?\b(READ|WRITE)\b", printed):
         verb = "read" if access[1] == "READ" else "wrote"
         return Finding(case, "overrun", f"{verb} outside a buffer", printed=printed)
-    last_words = re.search(r"(?:ABORT|Assert Error):? *(.*)", printed)
+    last_words = re.search(r"(?:ABORT|Assert Error|(?=undefined symbol)):? *(.*)", printed)
     return Finding(
         case, death.reason, f"{death}{f': {last_words[1][:200]}' if last_words else ''}", printed=printed
     )
@@ -144,8 +147,8 @@ def _time(trial: Trial, shim: Shim, sandbox: Sandbox, verdict: Verdict) -> None:
         traced = _Traced(trial, shim.instances[0].kernel, case)
         request = (str(shim.library), traced.instance.symbol, traced.inputs, traced.layouts)
         verdict.times["kernel"] = sandbox.call(trial.seconds, guarded.time_call, *request)
-    except (px.Declined, Died) as cause:
-        trial.notes.append(f"it could not be timed: it {cause}")
+    except (px.Declined, Died, Raised) as cause:
+        trial.notes.append(f"it could not be timed: {cause}")
 
 
 def sanitizer_environment() -> dict[str, str]:

@@ -41,6 +41,9 @@ def pattern_for(model: Model, selector: str) -> tuple[list[Step], list[ir.Node]]
     steps = pattern_of(run, model.opset)
     left = {node.name for node in with_fusion(model, "trial", steps).nodes}
     if stray := next((node for node in chosen if node.name in left), None):
+        if dots:
+            message = f"{selector!r} overlaps an earlier copy of the same run, which would be fused first."
+            raise PorttuiError(message, "Name that earlier copy, or a longer run.")
         message = f"{selector!r} is not one run of nodes, or copies of one: {stray.name} stands apart."
         raise PorttuiError(message, "Name a smaller module, or a run of nodes as FIRST..LAST.")
     return steps, run

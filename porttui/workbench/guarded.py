@@ -1,6 +1,7 @@
 """Call a kernel's shim so that its faults show. This runs in the sandbox."""
 
 import ctypes
+import os
 import statistics
 import time
 from collections.abc import Sequence
@@ -59,7 +60,10 @@ class _Buffer:
 
 @cache
 def _library(path: str) -> ctypes.CDLL:
-    return ctypes.CDLL(path)
+    """Bound lazily, which ctypes will not do: one kernel's missing symbol must not stop the others."""
+    dlopen = ctypes.CDLL(None).dlopen
+    dlopen.restype = ctypes.c_void_p
+    return ctypes.CDLL(path, handle=dlopen(os.fsencode(path), os.RTLD_LAZY))
 
 
 class _Call:

@@ -15,7 +15,7 @@ from typing import Any
 
 from porttui import progress
 from porttui.errors import CANCELLED, CHECK_FAILED, FREE_SPACE, PorttuiError, from_os_error, root_cause
-from porttui.toolchain import cache_folder, configure_environment
+from porttui.toolchain import cache_folder
 from porttui.worker.processes import guard_descendants
 
 _NEARLY_FULL_BYTES = 2**20
@@ -58,7 +58,6 @@ def main() -> None:
 
     progress.listen(send)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    configure_environment()
     warnings.simplefilter("ignore")
     folder = Path(request["folder"])
     try:

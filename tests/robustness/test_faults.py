@@ -223,3 +223,10 @@ def test_a_closed_pipe_is_no_error(folder):
         "Traceback"
         not in subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True).stderr
     )
+
+
+def test_onnxruntime_collects_nothing_to_send(tmp_path):
+    """Left to itself, it queues reports in the user's cache as soon as it is imported."""
+    code = "import porttui.reference.runtime"
+    subprocess.run([sys.executable, "-c", code], env={"HOME": str(tmp_path)}, check=True)
+    assert not list(tmp_path.rglob("*onnxruntime*"))

@@ -76,7 +76,7 @@ async def test_failed_and_finished(opened, tmp_path):
     async with opened(tmp_path) as user:
         await shows(user, "does not exist.", "Check the path.", "Next: E edits port.toml")
         save_onnx(tmp_path / "model.onnx", subject.MODEL.replace("Add(x, w)", "RandomNormalLike(x)"))
-        await shows(user, "Blocks a torch-free build", "Next: n scaffolds", "? help q quit")
+        await shows(user, "Blocks a torch-free build", "Next: change the model", "? help q quit")
         for key, tab in enumerate(["Op", "Kernel", "Check", "Timing", "Log"], 1):
             await user.press(str(key))
             await shows(user, f"[{key} {tab}]", "Next:")

@@ -72,6 +72,7 @@ KERNELS = {
     "imprecise": (loops(after="y[0, 0] = y[0, 0] + 0.01"), "values", "element [0, 0] is"),
     "race": (RACE, "race", "from run to run"),
     "raises": ('raise Error("no [such] luck")', "raised", "no [such] luck"),
+    "unlinked": ('external_call["no_such_function", NoneType]()', "crash", "no_such_function"),
     "aborts": ('abort("gave up")', "crash", "gave up"),
     "segfaults": (loops(after="y[1 << 40, 0] = 1"), "crash", "SIGSEGV"),
     "hangs": ("while True:\n    sleep(0.01)", "hang", "did not return"),
@@ -85,8 +86,8 @@ def write_kernels(bench, bodies):
     original = Path(bench.scaffold("ramp")["path"])
     for name, body in bodies.items():
         folder = shutil.copytree(original.parent, bench.folder / "kernels" / name)
-        imports = "from std.os import abort\nfrom std.time import sleep\nfrom .nvtx"
-        text = original.read_text().replace("my_ramp", name).replace("from .nvtx", imports)
+        imports = "from std.ffi import external_call\nfrom std.os import abort\nfrom std.time import sleep\n"
+        text = original.read_text().replace("my_ramp", name).replace("from .nvtx", imports + "from .nvtx")
         (folder / "kernel.mojo").write_text(text)
         sizes = "var rows = x.dim_size(0)\nvar columns = x.dim_size(1)\n"
         bench.write_body(name, textwrap.indent(sizes + body + "\n", " " * 8))
