@@ -78,7 +78,10 @@ def main():
             )
         return
 
-    peak, ratios = matmul_peak(), []
+    # The best so far, as the results may come from several sittings.
+    best = arguments.folder / "peak.json"
+    peak, ratios = max(matmul_peak(), json.loads(best.read_text()) if best.exists() else 0), []
+    best.write_text(json.dumps(peak))
     print(f"Matmul peak: {peak:.0f} GFLOP/s. Times are medians in ms, memory is peak MB.\n")
     print("| model | batch | port | eager | torch.compile | onnxruntime ", end="")
     print("| port / fastest peer | of peak | memory: port, eager |")

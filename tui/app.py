@@ -19,7 +19,7 @@ from textual.widget import Widget
 from porttui.errors import PorttuiError
 from porttui.project import FILE_NAME, load_project
 from porttui.project.trust import code_needing_consent
-from porttui.tui import summary
+from porttui.tui import pacing, summary
 from porttui.tui.actions import ACTIONS
 from porttui.tui.commands import Commands
 from porttui.tui.jobs import JobEnded, JobEvent, Jobs, Request
@@ -96,6 +96,11 @@ class PortApp(App[None]):
         self.theme_changed_signal.subscribe(self, self._theme_changed)
         self.show_rows()
         self.call_after_refresh(self.open_project)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown | events.MouseScrollDown | events.MouseScrollUp):
+            pacing.note_input()
+        await super().on_event(event)
 
     def on_unmount(self) -> None:
         self.jobs.cancel(wait=True)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from rich.text import Text
 
 from porttui.tui.look import CHECKS, check_mark
+from porttui.tui.pacing import give_way
 from porttui.tui.snapshot import Json, Snapshot
 
 GROUPS = {"fallback": "Blocks a torch-free build", "mojo": "Mojo kernels", "max": "On MAX"}
@@ -67,6 +68,7 @@ def _made(make: Callable[[], list[Row]], nodes: int) -> Callable[[], list[Row]]:
 
 
 def _matches(query: str, *fields: object) -> bool:
+    give_way()
     haystack = " ".join(map(str, fields)).lower()
     return all(word in haystack for word in query.lower().split())
 
@@ -85,6 +87,7 @@ class Rows:
         self.by_module = self._inside(kept, "")
 
     def _summed(self, key: str, label: str, kind: str, nodes: Sequence[int]) -> Row:
+        give_way()
         places, ops, checks = ({self._of[name][i] for i in nodes} for name in ("runs_on", "row", "check"))
         row = Row(key, label, kind, len(nodes), "mixed", _worst(checks), nodes=nodes)
         row.shown_node = self._shown(nodes, row.check)
@@ -116,6 +119,7 @@ class Rows:
     def _by_type(self, kept: list[int]) -> list[Row]:
         members: dict[int, list[int]] = {}
         for index in kept:
+            give_way()
             members.setdefault(self._of["row"][index], []).append(index)
         groups: dict[str, list[Row]] = {place: [] for place in GROUPS}
         seen: set[str] = set()
@@ -157,6 +161,7 @@ class Rows:
         """The modules and nodes directly under `prefix`, in running order."""
         parts: dict[str, list[int]] = {}
         for index in nodes:
+            give_way()
             parts.setdefault(self._of["module"][index][len(prefix) :].partition(".")[0], []).append(index)
         own = self._paged(f"in {prefix}", parts.pop("", []), True)
         modules = [(name, tuple(members)) for name, members in parts.items()]

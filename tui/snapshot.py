@@ -11,6 +11,7 @@ from typing import Any
 from porttui.files import read_sealed
 from porttui.project.snapshot import NODES_FILE, REPORT_FILE, SNAPSHOT_FORMAT
 from porttui.project.sources import changed, is_part_of, stamps
+from porttui.tui.pacing import give_way
 
 Json = dict[str, Any]
 _COLUMNS = ("op", "name", "module", "module_class", "runs_on", "check", "row")
@@ -27,6 +28,7 @@ class Nodes:
         self.columns: dict[str, list[Any]] = {name: [] for name in _COLUMNS}
         checksum = hashlib.sha256()
         for index, line in enumerate(lines):
+            give_way()
             checksum.update(line)
             self._lines.append(line)
             node = self[index]
@@ -119,7 +121,8 @@ def read_whole(folder: Path, last: Snapshot) -> Snapshot:
     nodes = last.nodes
     if (nodes.edition, last.report.get("outdated_rows")) != (report["edition"], report["outdated_rows"]):
         try:
-            with (folder / ".porttui" / NODES_FILE).open("rb") as file:
+            # Each small read would let go of the interpreter and take it straight back, ahead of the keys.
+            with (folder / ".porttui" / NODES_FILE).open("rb", buffering=2**22) as file:
                 nodes = Nodes(file, report["outdated_rows"])
         except (OSError, ValueError, KeyError, TypeError):
             return snapshot

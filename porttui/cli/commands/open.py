@@ -39,6 +39,10 @@ def command(target: str | None) -> None:
 
 async def _settle(pilot: "Pilot[Any]") -> None:
     """Settings of the whole process, once the screen is up."""
+    from porttui.tui import pacing
+
+    pacing.defer_full_collections()
+    pilot.app.set_interval(1, pacing.collect_if_quiet)
     gc.freeze()
     gc.enable()
     # Give the terminal back in order.
