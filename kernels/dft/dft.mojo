@@ -20,6 +20,37 @@ def starts_of(signal: SIMD[DType.int64, _], samples: Int, inner: Int, parts: Int
 
 
 @always_inline
+def turn_over[dtype: DType, width: Int](mut square: Array[SIMD[dtype, width], width]):
+    """Transposes it."""
+    comptime for _ in range(log2_floor(Int(width))):
+        var before = square.copy()
+        comptime for row in range(width // 2):
+            var mixed = before[row].interleave(before[row + width // 2])
+            square[2 * row] = mixed.slice[width]()
+            square[2 * row + 1] = mixed.slice[width, offset=width]()
+
+
+@always_inline
+def collect_complex_rows[
+    dtype: DType, width: Int
+](
+    signals: Signals[dtype, width],
+    target: Data[dtype],
+    starts: SIMD[DType.int64, width],
+    numbers: Int,
+    scale: Scalar[dtype],
+):
+    """The reverse of `spread_real_rows`, for real and imaginary parts in turn."""
+    for i in range(0, numbers, width):
+        var square = Array[SIMD[dtype, width], width](fill=0)
+        comptime for row in range(width):
+            square[row] = signals.data.unsafe_load[width=width]((i + row) * width) * scale
+        turn_over(square)
+        comptime for lane in range(width):
+            target.unsafe_store(Int(starts[lane]) + i, square[lane])
+
+
+@always_inline
 def spread_real_rows[
     dtype: DType, width: Int
 ](
@@ -34,12 +65,7 @@ def spread_real_rows[
         var square = Array[SIMD[dtype, width], width](fill=0)
         comptime for lane in range(width):
             square[lane] = source.unsafe_load[width=width](Int(starts[lane]) + i)
-        comptime for _ in range(log2_floor(Int(width))):
-            var before = square.copy()
-            comptime for row in range(width // 2):
-                var mixed = before[row].interleave(before[row + width // 2])
-                square[2 * row] = mixed.slice[width]()
-                square[2 * row + 1] = mixed.slice[width, offset=width]()
+        turn_over(square)
         comptime for row in range(width):
             signals.put_real(i + row, square[row], is_folded)
 
@@ -100,7 +126,9 @@ def transform_signals[
     var scale = roots.unsafe_load(2 * n)
     parts = y.dim_size(3)
     starts = starts_of(lanes, y.dim_size(1), inner, parts)
-    for i in range(y.dim_size(1)):
+    squared = y.dim_size(1) - y.dim_size(1) % width if parts == 2 and inner == 1 else 0
+    collect_complex_rows(result, untracked(y.unsafe_ptr()), starts, 2 * squared, scale)
+    for i in range(squared, y.dim_size(1)):
         var target = y.unsafe_ptr().unsafe_offset(i * inner * parts)
         var value = result.get(i)
         if is_real_output:

@@ -137,6 +137,40 @@ def odd_pass(
 
 
 @always_inline
+def small_odd_pass[
+    radix: Int
+](source: Signals, target: type_of(source), roots: Roots[source.dtype], n: Int, stride: Int):
+    """`odd_pass`, with each sum and difference formed once and kept in a register."""
+    comptime half = radix // 2
+    comptime Value = Complex[source.dtype, source.width]
+    var part = n // radix
+    for base in range(0, part, stride):
+        for q in range(base, base + stride):
+            var first = q + (radix - 1) * base
+            var start = source.get(q)
+            var total = start
+            var sums = Array[Value, half](fill=start)
+            var differences = Array[Value, half](fill=start)
+            comptime for j in range(half):
+                var a = source.get(q + (j + 1) * part)
+                var b = source.get(q + n - (j + 1) * part)
+                sums[j] = a + b
+                differences[j] = a - b
+                total = total + sums[j]
+            target.put(first, total)
+            comptime for k in range(1, half + 1):
+                var even = start
+                var odd = Value(0, 0)
+                comptime for j in range(half):
+                    var cos = roots.cos((j + 1) * k % radix * part)
+                    var sin = roots.sin((j + 1) * k % radix * part)
+                    even = even + {sums[j].re * cos, sums[j].im * cos}
+                    odd = odd + {-differences[j].im * sin, differences[j].re * sin}
+                target.put(first + k * stride, (even + odd).turned(roots, k * base))
+                target.put(first + (radix - k) * stride, (even - odd).turned(roots, (radix - k) * base))
+
+
+@always_inline
 def transform(
     signals: Signals, spare: type_of(signals), roots: Roots[signals.dtype], n: Int
 ) -> type_of(signals):
@@ -150,10 +184,10 @@ def transform(
             pass_of_four(source, target, roots, n, stride)
         elif radix == 2:
             last_pass_of_two(source, target, stride)
-        elif radix == 3:  # A constant radix lets the compiler unroll the pass.
-            odd_pass(source, target, roots, n, stride, 3)
+        elif radix == 3:
+            small_odd_pass[3](source, target, roots, n, stride)
         elif radix == 5:
-            odd_pass(source, target, roots, n, stride, 5)
+            small_odd_pass[5](source, target, roots, n, stride)
         else:
             odd_pass(source, target, roots, n, stride, radix)
         swap(source, target)
