@@ -13,6 +13,7 @@ from textual.message import Message
 
 from porttui.errors import CANCELLED, PorttuiError
 from porttui.progress import Event
+from porttui.project.trust import UNASKED, is_trusted
 from porttui.tui.look import bar, line
 from porttui.tui.snapshot import Json
 
@@ -81,7 +82,10 @@ class Jobs:
         self.current = self._waiting.pop(0) if self._waiting else None
         self._running, self._started, self._step = None, time.monotonic(), {}
         if self.current is not None:
-            job = Job(self.current.job, self._folder, self.current.arguments)
+            may_run_code = self.current.job == "init" or is_trusted(self._folder)
+            job = Job(
+                self.current.job, self._folder, self.current.arguments, {} if may_run_code else {UNASKED: "1"}
+            )
             self._running = job, threading.Thread(target=self._follow, args=(job, self.current))
             self._running[1].start()
 

@@ -9,7 +9,16 @@ INNER = "mojo:"
 _UNIT = re.compile(rf"{PREFIX}([0-9]{{1,9}}) ")
 _SITE = re.compile(r"site:([0-9]{1,9})")
 _LABEL = re.compile(r"n([0-9]{1,9})")
-_MOVES = {"View", "transpose", "reshape", "slice", "broadcast_to", "rebind", "copy"}
+_MOVES = {
+    "View",
+    "transpose",
+    "reshape",
+    "slice",
+    "broadcast_to",
+    "rebind",
+    "copy",
+    "custom__porttui_strided_copy",
+}
 
 
 class Kernel(NamedTuple):

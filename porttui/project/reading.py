@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from porttui.errors import PorttuiError
 from porttui.project.settings import FILE_NAME, FORMAT, USES, ImageSettings, OpChoice, Project
+from porttui.project.trust import require_consent
 from porttui.text import did_you_mean
 from porttui.variants import VARIANTS
 
@@ -56,7 +57,9 @@ def read_text(path: Path) -> tuple[str, str]:
 
 def load_project(folder: Path) -> Project:
     folder = from_home(folder).resolve()
-    return parse_project(folder, read_text(folder / FILE_NAME)[0])
+    project = parse_project(folder, read_text(folder / FILE_NAME)[0])
+    require_consent(project)
+    return project
 
 
 def parse_project(folder: Path, text: str) -> Project:

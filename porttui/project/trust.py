@@ -4,9 +4,14 @@ import contextlib
 import os
 from pathlib import Path
 
+from porttui.errors import PorttuiError
 from porttui.files import digest, write_atomically
 from porttui.project.settings import Project
 from porttui.toolchain import TEMPLATES
+
+# Set for a job that no command was named for. The project may gain code after the screen has looked at it.
+UNASKED = "PORTTUI_UNASKED"
+_agreed_in_this_process: set[Path] = set()
 
 
 def _marker(folder: Path) -> Path:
@@ -14,7 +19,12 @@ def _marker(folder: Path) -> Path:
     return state / "porttui" / "trusted" / digest(str(folder.resolve()))
 
 
+def is_trusted(folder: Path) -> bool:
+    return folder.resolve() in _agreed_in_this_process or _marker(folder).exists()
+
+
 def trust(folder: Path) -> None:
+    _agreed_in_this_process.add(folder.resolve())
     with contextlib.suppress(OSError):  # With a read-only home, the screen asks again next time.
         if not _marker(folder).exists():
             write_atomically(_marker(folder), "")
@@ -33,7 +43,7 @@ def _holds_code(project: Project) -> bool:
 
 def code_needing_consent(project: Project) -> list[str]:
     """What opening the project would run, unless the user has already agreed to that."""
-    if _marker(project.folder).exists():
+    if is_trusted(project.folder):
         return []
     paths = project.named_kernels
     paths += [project.model] if _holds_code(project) else []
@@ -43,3 +53,8 @@ def code_needing_consent(project: Project) -> list[str]:
     return [
         project.shown(path) for path in dict.fromkeys(paths) if not path.resolve().is_relative_to(TEMPLATES)
     ]
+
+
+def require_consent(project: Project) -> None:
+    if os.environ.get(UNASKED) and (code := code_needing_consent(project)):
+        raise PorttuiError(f"Running {code[0]} needs your consent.", "The screen will ask for it.")

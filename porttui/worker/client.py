@@ -26,8 +26,14 @@ _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too larg
 class Job:
     """`run` blocks; `cancel` may be called from any thread."""
 
-    def __init__(self, name: str, folder: Path, arguments: dict[str, Any] | None = None) -> None:
-        self.name = name
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        arguments: dict[str, Any] | None = None,
+        environment: dict[str, str] | None = None,
+    ) -> None:
+        self.name, self._environment = name, environment or {}
         self._request = {"job": name, "folder": str(folder), "arguments": arguments or {}}
         self._cancelled = threading.Event()
         self._last: dict[str, Event] = {}
@@ -50,7 +56,7 @@ class Job:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             pass_fds=(events_end, lifeline_end),
-            env=marked_environment(mark),
+            env=marked_environment(mark) | self._environment,
             start_new_session=True,
         ) as child:
             os.close(events_end)

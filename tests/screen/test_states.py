@@ -112,7 +112,9 @@ async def test_code_that_arrives_while_the_screen_is_open_needs_consent_too(tmp_
         await user.until("On MAX")
         (tmp_path / "port.toml").write_text('[model]\npath = "model.py:build"\n')
         await user.until("Run this project's code?")
+        user.app.jobs.submit(Request("report"))  # As one that started just before the edit was noticed.
         await user.idle()
+        assert "needs your consent" in user.app.view.problem.message
     assert not (tmp_path / "model.py.ran").exists()
 
 

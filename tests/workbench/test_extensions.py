@@ -249,7 +249,7 @@ def test_a_fusion_that_takes_an_old_ones_name_gets_its_own_cases(bench):
             f'<ir_version: 10, opset_import: ["": 20]> g (float[5] v0) => (float[5] y) {{ {nodes} }}'
         )
         with pytest.raises(PorttuiError, match="overlaps an earlier copy"):
-            bench.scaffold("n1..n2", fuse=True)
+            bench.scaffold("n3..n4", fuse=True)
         bench.scaffold(f"{first}..n5", fuse=True)
         [x], [y] = bench.trials()["neg_neg_neg_neg"].timed_case.arrays()
         np.testing.assert_array_equal(np.sign(y), np.sign(sign * x))
