@@ -33,10 +33,13 @@ def copy_rows[
     length: Int,
     step: Int,
 ):
-    if length < 8:  # Such as an image's colours: the long loop goes inside.
-        for start in range(0, rows, 256):
+    # For short rows, such as an image's colours, the long loop goes inside. A transpose goes in bands, so
+    # that it uses more than one element of each cache line that it reads.
+    if length < 8 or (row_step == 1 and step > 1):
+        var band = 256 if length < 8 else 8
+        for start in range(0, rows, band):
             for i in range(length):
-                for row in range(start, min(start + 256, rows)):
+                for row in range(start, min(start + band, rows)):
                     target.unsafe_store(row * length + i, source.unsafe_load(row * row_step + i * step))
         return
     for row in range(rows):

@@ -71,8 +71,9 @@ def test_a_residual_block_is_one_call_per_convolution():
     x = px.apply("relu", conv(t, t.random(1, 3, 8, 8)) * t.weight(8, 1, 1) + t.weight(8, 1, 1))
     y = px.clip(conv(t, px.pad(x, [(0, 0)] * 4), groups=8), 0, 6)
     y = px.apply("relu", conv(t, px.concat([y, x], 1), kernel=1) + x)
-    layout = {"porttui_strided_copy": 1, "concat": 1, "transpose": 1}
-    assert work(simplify([y])) == {**layout, "porttui_conv": 2, "porttui_depthwise": 1}
+    calls = {"concat": 1, "porttui_conv": 2, "porttui_depthwise": 1}
+    assert work(simplify([y])) == {**calls, "transpose": 2}
+    assert work(simplify([y], optimised=True)) == {**calls, "porttui_strided_copy": 2}
 
 
 def test_a_result_that_is_used_twice_is_not_fused_away():

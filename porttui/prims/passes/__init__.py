@@ -7,6 +7,7 @@ from .attention import fuse_attention
 from .blending import fuse_blends
 from .decompose import decompose
 from .dense import use_dense_kernels
+from .edges import copy_at_edges
 from .layout import sink_transposes
 from .norms import use_norm_kernel
 from .patterns import recognise_patterns
@@ -32,4 +33,6 @@ def simplify(
         result = sink_transposes(fuse_attention(result, builtin))
         result = use_dense_kernels(fuse_blends(merge_duplicates(result)), variants, optimised)
         result = use_norm_kernel(result, builtin)
-    return decompose(result)
+    result = decompose(result)
+    # The quick build copies every view in this way.
+    return copy_at_edges(result) if optimised and not on_gpu else result

@@ -12,7 +12,6 @@ import numpy as np
 from ..custom import custom, library_kernel
 from ..movement import broadcast, concat, full, pad, reshape, transpose
 from ..tensor import Tensor, constant, labelled
-from ..views import merged_axes, strided_copy, view_of
 from .epilogue import ACTIVATIONS, Epilogue, absorbed, opened
 from .rewriting import credited, rebuilt, rewrite, site_of
 
@@ -107,15 +106,6 @@ def _winograd_filters(filters: Tensor) -> Tensor:
     return reshape(constant(np.kron(one_axis, one_axis), np.float32) @ taps, (36, -1, filters.shape[0]))
 
 
-def _turned(x: Tensor) -> Tensor:
-    """Nothing can fuse with the transpose of a model's input, and MAX's own is slow."""
-    base, offset, strides = view_of(x)
-    if x.op != "transpose" or base.op != "input" or x.dtype != np.float32:
-        return x
-    with labelled(*x.labels):
-        return strided_copy(reshape(base, [base.size]), offset, merged_axes(x.shape, strides))
-
-
 def _is_depthwise(product: Tensor) -> bool:
     x = product.inputs[0]
     return (
@@ -177,6 +167,5 @@ def _operands(t: Tensor, winograd: bool) -> tuple[str, list[Tensor]]:
         else:
             weights = _packed(transpose(reshape(weights, (groups, filters // groups, -1)), (0, 2, 1)))
     finish = [e.bias is not None, bool(residual), ACTIVATIONS.index(e.activation), site_of(t.labels)]
-    x = _turned(x)
     geometry = constant([*axes, *sizes, *finish], np.int64)
     return kernel, [x, weights, _columns(e, groups), *(residual or [x]), geometry]
