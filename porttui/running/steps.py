@@ -1,6 +1,8 @@
 """The three kinds of step in a hybrid run. Values pass between them by DLPack, without copies."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import onnx_ir as ir
@@ -9,12 +11,13 @@ from max.driver import Buffer
 from porttui import prims as px
 from porttui import progress
 from porttui.compiling import MaxEvaluator, build
-from porttui.graph.nodes import op_name, operands
+from porttui.graph.nodes import op_name, operands, subgraphs
 from porttui.planning.placement import stand_in
 from porttui.planning.port import Port
 from porttui.prims.buffers import to_array, to_buffer, type_of
 from porttui.prims.evaluation import evaluating
 from porttui.prims.schedule import Call
+from porttui.running.threads import FEW_ELEMENTS, on_this_thread
 from porttui.tracing import weight
 
 
@@ -151,10 +154,16 @@ class FallbackNode(Step):
             v: to_torch(v.const_value.numpy()).to(device) for v in present if v.const_value is not None
         }
         self._function = fallback_for(node, port.model, device)
+        # ONNX's ops of one operand do little for each element.
+        self._is_unary = not node.domain and len(node.inputs) == len(self.inputs) == 1 and not subgraphs(node)
 
     def __call__(self, *values: Any) -> Sequence[Any]:
         given = {**self._weights, **{v: as_torch(x) for v, x in zip(self.inputs, values, strict=True)}}
-        results = self._function(*[value and given[value] for value in self._operands])
+        is_small = (
+            self._is_unary and getattr(given[self.inputs[0]], "numel", lambda: math.inf)() <= FEW_ELEMENTS
+        )
+        with on_this_thread() if is_small else nullcontext():
+            results = self._function(*[value and given[value] for value in self._operands])
         return [result for value, result in zip(self.nodes[0].outputs, results, strict=False) if value.name]
 
 
