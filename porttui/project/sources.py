@@ -11,10 +11,10 @@ Stamps = dict[str, str]
 
 
 def stamps(paths: Iterable[Path | str]) -> Stamps:
-    return {str(path): _stamp(Path(path)) for path in paths}
+    return {str(path): stamp(Path(path)) for path in paths}
 
 
-def _stamp(path: Path) -> str:
+def stamp(path: Path) -> str:
     try:
         status = path.stat()
     except (OSError, ValueError):

@@ -8,7 +8,7 @@ import sysconfig
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,7 @@ from unittest import mock
 from porttui.errors import PorttuiError, root_cause
 from porttui.files import digest, file_digest
 from porttui.project import Project
+from porttui.project.sources import Stamps, stamp
 
 _INSTALLED = [
     Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib", "purelib", "platlib")
@@ -31,14 +32,7 @@ _recording: list[set[str]] = []
 # The digest that each of the user's modules had when it was imported. Python never imports one again.
 _imported: dict[str, str] = {}
 # The state of each other file when the user's code last read it, unless that code then wrote it.
-_opened: dict[str, tuple[int, int] | None] = {}
-
-
-def _stamp(file: str | Path) -> tuple[int, int] | None:
-    with suppress(OSError, ValueError):
-        status = Path(file).stat()
-        return status.st_size, status.st_mtime_ns
-    return None
+_opened: Stamps = {}
 
 
 @cache
@@ -51,10 +45,10 @@ def _listen() -> None:
             return
         file = str(Path(path).absolute())
         if flags & (os.O_WRONLY | os.O_RDWR):
-            _opened[file] = None
+            _opened[file] = ""
         else:
             _recording[-1].add(file)
-            _opened[file] = _stamp(file)
+            _opened[file] = stamp(Path(file))
 
     sys.addaudithook(note)
 
@@ -109,7 +103,7 @@ def files_read(project: Project) -> list[Path]:
         if str(file) in _imported:
             is_edited = _imported[str(file)] != file_digest(file)
         else:
-            is_edited = _opened.get(str(file)) not in (None, _stamp(file))
+            is_edited = _opened.get(str(file), "") not in ("", stamp(file))
         if is_edited:
             hint = "Try again. If you called porttui from Python, restart that first."
             raise PorttuiError(f"{file} was edited after this process read it.", hint)

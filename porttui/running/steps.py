@@ -1,6 +1,5 @@
 """The three kinds of step in a hybrid run. Values pass between them by DLPack, without copies."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -159,8 +158,8 @@ class FallbackNode(Step):
 
     def __call__(self, *values: Any) -> Sequence[Any]:
         given = {**self._weights, **{v: as_torch(x) for v, x in zip(self.inputs, values, strict=True)}}
-        is_small = (
-            self._is_unary and getattr(given[self.inputs[0]], "numel", lambda: math.inf)() <= FEW_ELEMENTS
+        is_small = self._is_unary and all(
+            hasattr(x, "numel") and x.numel() <= FEW_ELEMENTS for x in given.values()
         )
         with on_this_thread() if is_small else nullcontext():
             results = self._function(*[value and given[value] for value in self._operands])

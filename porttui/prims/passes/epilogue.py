@@ -82,9 +82,8 @@ def _extended(dense: Tensor, function: str, vector: Tensor) -> Epilogue | None:
         return replace(e, bias=vector if e.bias is None else e.bias + vector)
     if function in ("mul", "div") and len(dense.inputs) == 2 and dense.inputs[1].is_constant:
         vector = vector if function == "mul" else 1 / vector
-        with np.errstate(divide="ignore", over="ignore"):
-            if not np.isfinite(evaluate([vector])[0]).all():  # Infinite weights would sum to NaN.
-                return None
+        if not np.isfinite(evaluate([vector])[0]).all():  # Infinite weights would sum to NaN.
+            return None
         scale = vector if e.scale is None else e.scale * vector
         return replace(e, scale=scale, bias=None if e.bias is None else e.bias * vector)
     if function in ("relu", "maximum"):
