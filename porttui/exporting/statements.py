@@ -72,8 +72,8 @@ class Translator:
                 continue
             where = origin(node)
             made = self._node(node, self._port.model.opset, placement.runs_on, where.module)
-            if placement.variant != "tuned" and made[-1].block is None:
-                made[-1].function = f'variant("{placement.variant}", {made[-1].function})'
+            if placement.variant != "tuned":
+                _set_variant(made[-1], placement.variant)
             made[-1].reads_data = (op_name(node), where.module) in self._readers
             for statement in made:
                 statement.module_class = where.module_class
@@ -168,6 +168,14 @@ class Translator:
     def _block(self, graph: ir.Graph, name: str, opset: int, module: str) -> Block:
         body = [s for node in graph for s in self._node(node, opset, kind_of(node, opset), module)]
         return Block(name, module, body, list(map(self.operand, graph.outputs)), list(graph.inputs), True)
+
+
+def _set_variant(statement: Statement, variant: str) -> None:
+    if statement.block is None:
+        statement.function = f'variant("{variant}", {statement.function})'
+    else:
+        for inner in statement.block.statements:
+            _set_variant(inner, variant)
 
 
 @cache

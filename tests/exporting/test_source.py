@@ -32,6 +32,7 @@ from porttui.prims.program import source_digest
 from porttui.prims.tensor import in_order
 from porttui.running.dynamic import compiled_per_size, dynamic_port, port_for
 from porttui.tracing import weight
+from porttui.variants import VARIANTS
 
 _numbers = itertools.count()
 
@@ -128,6 +129,19 @@ def test_subgraphs_and_ops_that_onnx_defines_by_others(tmp_path):
     save_onnx(tmp_path / "m.onnx", text, {"gain": normal(2, 2, 2), "first": np.int64([0])})
     port = port_of(project_of(tmp_path, "m.onnx"))
     Generated(port).check(port)
+
+
+@pytest.mark.parametrize("op", ["Relu", "MeanVarianceNormalization"])
+def test_a_variant_reaches_every_primitive_of_its_op(tmp_path, op):
+    text = f"g (float[3,2,2,2] x) => (float[3,2,2,2] y) {{ a = {op}(x) y = Tanh(a) }}"
+    save_onnx(tmp_path / "m.onnx", text)
+    port = port_of(project_of(tmp_path, "m.onnx", f'[ops.{op}]\nvariant = "builtin"'))
+    inputs, [y] = Generated(port).traces(port)
+    made = [
+        t for t in in_order(y.inputs, lambda t: not t.is_constant) if not t.is_constant and t not in inputs
+    ]
+    assert {tuple(t.labels) for t in made} == {(VARIANTS.index("builtin"),)}
+    assert not y.labels
 
 
 def test_kernels_and_compositions_follow_dynamic_sizes(tmp_path):
