@@ -36,7 +36,7 @@ def run(folder: Path, op: str | None = None, target: str | None = None) -> dict[
 
 def _for_this_machine(trials: list[Trial]) -> dict[Trial, Verdict]:
     progress.step("building")
-    built = build_shims([trial for trial in trials if has_shim(trial)])
+    built = build_shims([trial for trial in trials if has_shim(trial)], "exact")
     failures = {trial: result for trial, result in built.items() if isinstance(result, Verdict)}
     if in_graphs := [trial for trial in trials if trial not in built]:
         from porttui.workbench.confirming import compile_graphs

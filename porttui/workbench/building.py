@@ -10,6 +10,7 @@ from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Verdict
 from porttui.workbench.compiler import BuildFailed, Diagnostic, diagnostic
 from porttui.workbench.direct import Shim
+from porttui.workbench.libraries import BuildKind
 from porttui.workbench.shim import build_shim, launches_on
 from porttui.workbench.trial import Trial
 
@@ -63,25 +64,23 @@ def has_shim(trial: Trial) -> bool:
     return isinstance(trial.extension, MojoKernel) and "cpu" in trial.extension.devices
 
 
-def build_shims(
-    trials: Sequence[Trial], sanitize: bool = False, vary: bool = True
-) -> dict[Trial, Shim | Verdict]:
+def build_shims(trials: Sequence[Trial], kind: BuildKind, vary: bool = True) -> dict[Trial, Shim | Verdict]:
     """One build for all, as most of its cost is fixed. If that fails, each is built alone."""
     instances = {trial: trial.instances(vary) for trial in trials}
     if not trials:
         return {}
     everything = [instance for found in instances.values() for instance in found]
     try:
-        library = build_shim(trials[0].project.folder, everything, sanitize)
+        library = build_shim(trials[0].project.folder, everything, kind)
     except BuildFailed as failure:
         if len(trials) > 1:
-            return {trial: build_shims([trial], sanitize)[trial] for trial in trials}
+            return {trial: build_shims([trial], kind)[trial] for trial in trials}
         (trial,) = trials
         if "constraint failed" in str(failure) and instances[trial] != trial.instances(vary=False):
             # It may assert on an attribute that only the test varies.
-            return build_shims(trials, sanitize, vary=False)
+            return build_shims(trials, kind, vary=False)
         return {trial: compile_failure(failure.diagnostics)}
-    return {trial: Shim(library, found, sanitize) for trial, found in instances.items()}
+    return {trial: Shim(library, found, kind == "sanitized") for trial, found in instances.items()}
 
 
 def build_for_gpu(trial: Trial, architecture: str) -> Verdict | None:

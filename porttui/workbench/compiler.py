@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +15,9 @@ from porttui.worker.client import raise_if_interrupted
 
 MAX_SECONDS = 300
 MAX_DIAGNOSTICS = 20
+SUPPORT_PACKAGE = "porttui_shim"
+# How Mojo spells out the InputTensor or OutputTensor that the user wrote.
+_TENSOR_TYPE = re.compile(r"ManagedTensorSlice\[IOSpec\[[^]]*\]\.(Input|Output), static_spec=[\w.]+\]")
 Diagnostic = dict[str, Any]
 
 
@@ -32,6 +34,10 @@ class BuildFailed(Exception):
         self.diagnostics = diagnostics
 
 
+class BuildTooLong(BuildFailed):
+    pass
+
+
 def diagnostic(file: Path, line: int, column: int, message: str) -> Diagnostic:
     return {"file": str(file), "line": line, "column": column, "message": message[:600]}
 
@@ -41,13 +47,20 @@ def package_name(position: int) -> str:
     return f"user_kernel_{position}"
 
 
-def mojo_build(
-    source: str, packages: Sequence[Package], scratch: Path, output: Path, flags: list[str]
-) -> None:
+class Program(NamedTuple):
+    shim: str
+    packages: list[Package]
+    # The files of SUPPORT_PACKAGE.
+    support: dict[str, str]
+
+
+def mojo_build(program: Program, scratch: Path, output: Path, flags: list[str]) -> None:
     """Raises BuildFailed. An error that is in none of the packages is at line 0 of the first one's folder."""
+    source, packages, support = program
     originals = {scratch / package_name(i): package.folder for i, package in enumerate(packages)}
-    for copy, package in zip(originals, packages, strict=True):
-        for name, text in package.sources.items():
+    copies = {copy: package.sources for copy, package in zip(originals, packages, strict=True)}
+    for copy, sources in {**copies, scratch / SUPPORT_PACKAGE: support}.items():
+        for name, text in sources.items():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             (copy / name).write_text(text, encoding="utf-8")
     (scratch / "shim.mojo").write_text(source, encoding="utf-8")
@@ -63,10 +76,12 @@ def mojo_build(
         *flags,
     ]
     command += ["--diagnostic-format", "json", "--disable-warnings"]
+    # The cause is the last note of a trail of calls, which the default of 10 can cut off.
+    command += ["--max-notes-per-diagnostic", "200"]
     done = _run_within_limit(command)
     if done is None:
         message = f"the compiler did not finish in {MAX_SECONDS} CPU seconds; look for a long `comptime` loop"
-        raise BuildFailed([diagnostic(*nowhere, 1, message)])
+        raise BuildTooLong([diagnostic(*nowhere, 1, message)])
     if done.returncode == 0:
         return
     printed = (done.stderr + done.stdout).decode(errors="replace")
@@ -134,6 +149,7 @@ def _on_users_line(
     if "instantiation failed" in message:  # A trail of calls, which ends at the cause.
         own.reverse()
         message = next((m for *_, m in reversed(error) if "instantiation failed" not in m), message)
+    message = _TENSOR_TYPE.sub(r"\1Tensor", message)
     return diagnostic(*(own[0] if own else (*nowhere, 1)), message)
 
 

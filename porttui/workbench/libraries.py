@@ -4,12 +4,16 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal
 
 from porttui.files import digest, file_digest, read_json, replacing, write_json
 from porttui.project.settings import results_folder
 from porttui.toolchain import cache_folder, host_target, version
-from porttui.workbench.compiler import BuildFailed, Package, mojo_build
-from porttui.workbench.light_foreach import lightened, may_have_caused
+from porttui.workbench.compiler import BuildFailed, BuildTooLong, Package, Program, mojo_build
+from porttui.workbench.stand_ins import is_users_own, lines_of, with_max, with_stand_ins
+
+# Only a quick build may use the stand-ins, as a real graph follows it.
+BuildKind = Literal["quick", "exact", "sanitized"]
 
 _SHARED = ["--emit", "shared-lib"]
 _SANITIZED = ["--sanitize", "address", "-g1"]
@@ -17,15 +21,16 @@ _started: dict[Path, Future[None]] = {}
 
 
 def start_build(
-    source: str, packages: Sequence[Package], sanitize: bool = False
+    source: str, packages: Sequence[Package], kind: BuildKind = "quick"
 ) -> tuple[Path, Future[None]]:
     """The library's path, and its build, which may be running already. That raises BuildFailed."""
-    flags = _SHARED + _SANITIZED * sanitize
-    tried = list(packages) if sanitize else lightened(packages)
-    contents = [sorted(package.sources.items()) for package in tried]
-    library = (
-        cache_folder() / "shims" / f"{digest(source, contents, flags, version('mojo'), host_target())}.so"
-    )
+    flags = _SHARED + _SANITIZED * (kind == "sanitized")
+    program = with_max(source, packages)
+    light = with_stand_ins(source, packages) if kind == "quick" else None
+    contents = [sorted(package.sources.items()) for package in packages]
+    support = [each and each.support for each in (program, light)]
+    name = digest(source, contents, support, flags, version("mojo"), host_target())
+    library = cache_folder() / "shims" / f"{name}.so"
 
     def build() -> None:
         # A damaged library would be blamed on the kernel.
@@ -33,12 +38,7 @@ def start_build(
             return
         # In the cache, where `porttui clean` finds what a cancelled build leaves.
         with replacing(library) as partial, tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            try:
-                mojo_build(source, tried, Path(folder), partial, flags)
-            except BuildFailed as failure:
-                if tried == list(packages) or not may_have_caused(failure, packages):
-                    raise
-                mojo_build(source, packages, Path(folder), partial, flags)
+            _build(program, light, Path(folder), partial, flags)
             write_json(library.with_suffix(".json"), {"digest": file_digest(partial)})
 
     if library in _started:
@@ -47,6 +47,26 @@ def start_build(
     building = pool.submit(build)
     pool.shutdown(wait=False)
     return library, building
+
+
+def _build(program: Program, light: Program | None, scratch: Path, output: Path, flags: list[str]) -> None:
+    """With the stand-ins if they fit. A line that they did not fit spares later edits the attempt."""
+    lines = lines_of(program.packages)
+    folders = [str(package.folder) for package in program.packages]
+    misfits = cache_folder() / "shims" / f"{digest(folders, light and light.support)}.misfit.json"
+    misfit = None
+    if light and read_json(misfits).get("line") not in lines.values():
+        try:
+            mojo_build(light, scratch / "light", output, flags)
+            return
+        except BuildFailed as failure:
+            if isinstance(failure, BuildTooLong) or is_users_own(failure, lines):
+                raise
+            first = failure.diagnostics[0]
+            misfit = lines.get((Path(first["file"]), first["line"]))
+    mojo_build(program, scratch / "max", output, flags)
+    if misfit:
+        write_json(misfits, {"line": misfit})
 
 
 def _plans(project_folder: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Build kernels into a shared library that Python calls, in a third of the time of a graph compile."""
+"""Build kernels into a shared library that Python calls, in a fraction of a graph compile's time."""
 
 import math
 import string
@@ -16,7 +16,8 @@ from porttui.files import digest
 from porttui.toolchain import TEMPLATES
 from porttui.workbench.compiler import BuildFailed, Package, mojo_build, package_name
 from porttui.workbench.guarded import MESSAGE_BYTES
-from porttui.workbench.libraries import remember, start_build
+from porttui.workbench.libraries import BuildKind, remember, start_build
+from porttui.workbench.stand_ins import with_max
 
 _ENTRY = """
 
@@ -31,7 +32,7 @@ def {symbol}(words: Words, repeats: Int, message: Bytes) abi("C") -> Int32:
             )
         {finish}
     except error:
-        report(error, message)
+        report(error, message, {room})
         return 1
     return 0
 """
@@ -90,22 +91,10 @@ def _argument(role: str, tensors: list[tuple[str, int]], at: int) -> str:
     if role == "context":
         return "ctx"
     name, rank = tensors[0]
-    dtype, places = f"DType.{name}", [at + k * (rank + 1) for k in range(len(tensors))]
-    data = ", ".join(f"data[{dtype}](words, {place})" for place in places)
-    sizes = ", ".join(f"sizes[{rank}](words, {place})" for place in places)
     if role == "scalar":
-        return f"{data}[]"
-    strides = f"IndexList[{rank}]({', '.join(['-1'] * (rank - 1) + ['1'] * min(rank, 1))})"
-    if role != "variadic":
-        return f"{role.title()}Tensor[static_spec=spec[{dtype}, {rank}, {strides}]()]({data}, {sizes})"
-    each = (
-        f"StaticTensorSpecInternal[{dtype}, {rank}](1, AddressSpace.GENERIC)",
-        f"IndexList[{rank}](-1)",
-        strides,
-    )
-    lists = ", ".join(f"ParameterList.of[{', '.join([item] * len(tensors))}]()" for item in each)
-    specs = f"StaticTensorSpecList[dtype={dtype}, rank={rank}, {lists}]()"
-    return f"VariadicTensors[{len(tensors)}, IOSpec.Input, static_specs={specs}]({{{data}}}, {{{sizes}}})"
+        return f"data[DType.{name}](words, {at})[]"
+    count = f", {len(tensors)}" if role == "variadic" else ""
+    return f"{role}_at[DType.{name}, {rank}{count}](words, {at})"
 
 
 def _entry(instance: Instance, target: str) -> str:
@@ -121,6 +110,7 @@ def _entry(instance: Instance, target: str) -> str:
     context = 'DeviceContext(api="cpu")' if target == "cpu" else "DeviceContext()"
     entry = _ENTRY.format(
         symbol=instance.symbol,
+        room=MESSAGE_BYTES,
         setup=f"var ctx = {context}" if has_context else "",
         struct=f"Struct_{instance.symbol}",
         parameters=", ".join(parameters),
@@ -147,7 +137,7 @@ def _source(instances: Sequence[Instance], target: str) -> str:
         imports.append(f"from {module} import {instance.declaration.struct} as Struct_{instance.symbol}")
     template = string.Template((TEMPLATES / "kernel" / "shim.mojo.tmpl").read_text())
     entries = "".join(_entry(instance, target) for instance in instances)
-    return template.substitute(imports="\n".join(imports), entries=entries, message_bytes=MESSAGE_BYTES)
+    return template.substitute(imports="\n".join(imports), entries=entries)
 
 
 @contextmanager
@@ -165,9 +155,9 @@ def _blaming_the_signature(instance: Instance) -> Iterator[None]:
         raise
 
 
-def build_shim(project_folder: Path, instances: Sequence[Instance], sanitize: bool = False) -> Path:
+def build_shim(project_folder: Path, instances: Sequence[Instance], kind: BuildKind) -> Path:
     """Raises BuildFailed."""
-    library, building = start_build(_source(instances, "cpu"), _packages(instances), sanitize)
+    library, building = start_build(_source(instances, "cpu"), _packages(instances), kind)
     for kernel, package in zip(_kernels(instances), _packages(instances), strict=True):
         own = [instance for instance in instances if instance.kernel is kernel]
         remember(project_folder, kernel.op, _source(own, "cpu"), package)
@@ -181,6 +171,7 @@ def launches_on(instances: Sequence[Instance], accelerator: str) -> bool:
     with tempfile.TemporaryDirectory(prefix="porttui-") as name, _blaming_the_signature(instances[0]):
         (made := Path(name) / "made").mkdir()
         flags = ["--emit", "asm", "--target-accelerator", accelerator]
-        mojo_build(_source(instances, "gpu"), _packages(instances), Path(name), made / "host.s", flags)
+        program = with_max(_source(instances, "gpu"), _packages(instances))
+        mojo_build(program, Path(name), made / "host.s", flags)
         # Beside the host's assembly, there is a file for each GPU function.
         return len(list(made.iterdir())) > 1

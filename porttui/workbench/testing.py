@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from porttui import progress
@@ -48,7 +49,7 @@ def first_stage(trials: Sequence[Trial], sanitize: bool = False) -> None:
     progress.step(f"building {', '.join(trial.extension.op for trial in trials)}")
     with Sandbox(sanitizer_environment() if sanitize else None) as sandbox:
         pool = ThreadPoolExecutor(1)
-        building = pool.submit(build_shims, trials, sanitize)
+        building = pool.submit(build_shims, trials, "sanitized" if sanitize else "quick")
         pool.shutdown(wait=False)
         for trial in trials:
             _ = trial.cases
@@ -134,5 +135,5 @@ def test_pending(project: Project, model: Model) -> bool:
             pending.append(extension)
     for verdict in test_extensions(project, model, pending):
         if not verdict["ok"]:
-            progress.notice(f"{verdict['file']} fails its test: {verdict['detail']}")
+            progress.notice(f"{project.shown(Path(verdict['file']))} fails its test: {verdict['detail']}")
     return bool(pending)

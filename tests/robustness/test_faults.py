@@ -95,7 +95,8 @@ def test_a_compiler_that_is_stopped_does_not_fail_the_kernel(tmp_path, monkeypat
     stopped.chmod(0o755)
     monkeypatch.setattr(compiler, "mojo_executable", lambda: str(stopped))
     with pytest.raises(PorttuiError, match=r"SIGKILL|No space"):
-        compiler.mojo_build("", [compiler.Package(tmp_path, {})], tmp_path, tmp_path / "out", [])
+        program = compiler.Program("", [compiler.Package(tmp_path, {})], {})
+        compiler.mojo_build(program, tmp_path, tmp_path / "out", [])
 
 
 @pytest.mark.parametrize("command", [["use", "Relu", "torch"], ["scaffold", "Relu"], ["report"]])

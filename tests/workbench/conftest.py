@@ -2,6 +2,7 @@ import pytest
 
 from porttui.jobs.scaffold import scaffold
 from porttui.project import load_project
+from porttui.workbench import libraries
 from porttui.workbench.choosing import choose
 from porttui.workbench.trial import Trial
 
@@ -42,3 +43,9 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path):
     return Bench(tmp_path)
+
+
+@pytest.fixture
+def only_stand_ins(monkeypatch):
+    """A kernel that would take the slower build with MAX's types does not compile."""
+    monkeypatch.setattr(libraries, "with_max", libraries.with_stand_ins)

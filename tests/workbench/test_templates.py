@@ -87,7 +87,7 @@ BLANKS = {
 }
 
 
-def test_blank_scaffolds_compile_and_fail_until_written(bench):
+def test_blank_scaffolds_compile_and_fail_until_written(bench, only_stand_ins):
     bench.start("op_shapes", CUSTOM_OPS)
     for op, line in BLANKS.items():
         made = bench.scaffold(op)
@@ -134,7 +134,7 @@ net (float[3, 37] x, float16[2, 3, 5] h, float[37] row, int64[3, 37] n,
 """
 
 
-def test_elementwise_ops_chains_and_library_copies_start_correct(bench):
+def test_elementwise_ops_chains_and_library_copies_start_correct(bench, only_stand_ins):
     bench.start_onnx(STANDARD_OPS)
     ops = ["Mish", "LeakyRelu", "Clip", "Pow", "Gelu", "Selu", "Add", "Abs"]
     assert {bench.scaffold(op)["start"] for op in ops} == {"generated"}

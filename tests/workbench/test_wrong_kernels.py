@@ -94,7 +94,7 @@ def write_kernels(bench, bodies):
     return {name: trial for name, trial in bench.trials().items() if name in bodies}
 
 
-def test_each_is_caught_for_the_right_reason(bench, monkeypatch):
+def test_each_is_caught_for_the_right_reason(bench, monkeypatch, only_stand_ins):
     monkeypatch.setenv("PORTTUI_KERNEL_SECONDS", "5")
     before = set(psutil.Process().children(recursive=True))
     trials = write_kernels(bench, {name: body for name, (body, *_) in KERNELS.items()})
@@ -128,8 +128,19 @@ def test_the_sanitizer_names_the_line_of_an_overrun(bench):
     assert "12345" in trial.extension.file.read_text().splitlines()[found["line"] - 1]
 
 
+def test_an_error_names_a_tensors_type_as_the_kernel_does(bench):
+    (trial,) = write_kernels(bench, {"misspelt": "_ = x.dimsize(0)"}).values()
+    first_stage([trial])
+    assert trial.verdict.diagnostics[0]["message"] == "'InputTensor' value has no attribute 'dimsize'"
+
+
 def test_compile_errors_are_on_their_line(bench):
-    bodies = {"typo": loops("y[i, j] = oops"), "asserts": 'comptime assert y.rank == 3, "oops"'}
+    assertion = 'comptime assert y.rank == 3, "oops"'
+    deep = (
+        f"def element[width: Int](index: Coord) {{var}} -> SIMD[y.dtype, width]:\n    {assertion}\n"
+        "    return 0\n\nforeach[target=target](element, y, ctx)"
+    )
+    bodies = {"typo": loops("y[i, j] = oops"), "asserts": assertion, "asserts_deep_in_a_loop": deep}
     for trial in write_kernels(bench, bodies).values():
         first_stage([trial])
         found = trial.verdict.diagnostics[0]
