@@ -317,7 +317,7 @@ class PortApp(App[None]):
 
     def _draw_summary(self) -> None:
         width = self.size.width - 4
-        self.view.is_busy = self.jobs.current is not None
+        self.view.job = self.jobs.current
         self._summary.show(summary.summary(self.view, self.jobs.progress() or self._said, width), width)
 
     def redraw(self) -> None:

@@ -11,8 +11,10 @@ def _press(key: str, what: str) -> Text:
     return line((key, "key"), f" {what}")
 
 
-def next_for_op(snapshot: Snapshot, op: Json) -> Text | None:
+def next_for_op(snapshot: Snapshot, op: Json, is_under_test: bool = False) -> Text | None:
     kernel = snapshot.kernel(op["kernel"])
+    if kernel and is_under_test:
+        return line("wait for the kernel's test")
     if op["runs_on"] == "fallback" and op["reason"].startswith("pinned to PyTorch"):
         return _press("space", "takes the pin off")
     if kernel.get("unwritten"):
@@ -45,14 +47,14 @@ def worth_working_on(snapshot: Snapshot) -> list[Json]:
     )
 
 
-def next_for_port(snapshot: Snapshot, selected: Json) -> Text:
+def next_for_port(snapshot: Snapshot, selected: Json, is_under_test: bool = False) -> Text:
     run, timing, verified = snapshot.result("run"), snapshot.timing(), snapshot.result("verify")
     differing = [result for result in snapshot.comparisons() if not result["stale"] and not result["match"]]
     has_verified = verified and not verified["stale"]
     if differing and not has_verified:
         return _press("w", "finds the first wrong op")
     if blockers := list(filter(_blocks, worth_working_on(snapshot))):
-        step = next_for_op(snapshot, selected) if selected in blockers else None
+        step = next_for_op(snapshot, selected, is_under_test) if selected in blockers else None
         return step or _press(".", f"goes to {blockers[0]['op']}")
     if any(result["finished"] > verified["finished"] for result in differing):  # Perhaps in another build.
         return _press("w", "finds the first wrong op")

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,25 @@ from porttui.tui.pacing import give_way
 
 Json = dict[str, Any]
 _COLUMNS = ("op", "name", "module", "module_class", "runs_on", "check", "row")
+# What a kernel's last version showed does not belong beside the lines of the new one.
+_FORGOTTEN: Json = {
+    "diagnostics": [],
+    "worst": None,
+    "smallest": None,
+    "notes": [],
+    "next_step": "",
+    "output": "",
+    "unwritten": False,
+}
 
 
 class Nodes:
     """Each node's details stay as text until asked for. As objects, the garbage collector would stall the
     keys for as long as it takes to scan them."""
 
-    def __init__(self, lines: Iterable[bytes] = (), outdated_rows: Iterable[int] = ()) -> None:
+    def __init__(self, lines: Iterable[bytes] = (), outdated_rows: Mapping[int, bool] | None = None) -> None:
         self._lines: list[bytes] = []
-        self._outdated = set(outdated_rows)
+        self._outdated = outdated_rows or {}
         # What the tree needs of every node, by field.
         self.columns: dict[str, list[Any]] = {name: [] for name in _COLUMNS}
         checksum = hashlib.sha256()
@@ -41,7 +51,7 @@ class Nodes:
 
     def __getitem__(self, index: int) -> Json:
         node: Json = json.loads(self._lines[index])
-        return _outdated(node) if node["row"] in self._outdated else node
+        return _outdated(node, self._outdated[node["row"]]) if node["row"] in self._outdated else node
 
     def __iter__(self) -> Iterator[Json]:
         return (self[index] for index in range(len(self)))
@@ -88,9 +98,12 @@ def kernels_holding(report: Json, paths: list[Path]) -> list[Json]:
     return [k for k in report.get("kernels", []) if any(is_part_of(Path(k["file"]), path) for path in paths)]
 
 
-def _outdated(entry: Json) -> Json:
+def _outdated(entry: Json, is_rewritten: bool) -> Json:
+    """A failure is forgotten only when its own kernel has been edited."""
     if entry["check"] == "pass":
         entry.update(check="stale", detail="it passed, and the project has changed since")
+    elif entry["check"] == "fail" and is_rewritten:
+        entry.update(check="untested", detail="not tested since it was last changed")
     return entry
 
 
@@ -102,12 +115,16 @@ def read_report(folder: Path) -> Snapshot:
     edited = changed(report["sources"], stamps(report["sources"]))
     # An edit to a kernel outdates only its own ops, and any other edit all of them.
     only_kernels = all(kernels_holding(report, [path]) for path in edited)
-    kernels = kernels_holding(report, edited) if only_kernels else report["kernels"]
-    files = {kernel["file"] for kernel in kernels}
-    rows = [row for row, op in enumerate(report["ops"]) if not only_kernels or op["kernel"] in files]
-    report["outdated_rows"] = rows
-    for entry in (*kernels, *(report["ops"][row] for row in rows)):
-        _outdated(entry)
+    rewritten = {kernel["file"] for kernel in kernels_holding(report, edited)}
+    rows = {row: op["kernel"] in rewritten for row, op in enumerate(report["ops"])}
+    report["outdated_rows"] = rows = {row: own for row, own in rows.items() if own or not only_kernels}
+    for row, own in rows.items():
+        _outdated(report["ops"][row], own)
+    for kernel in report["kernels"]:
+        if kernel["file"] in rewritten:
+            _outdated(kernel, True).update(_FORGOTTEN)
+        elif not only_kernels:
+            _outdated(kernel, False)
     for result in report["results"].values():
         result["stale"] |= bool(edited)
     return Snapshot(report, is_outdated=bool(edited))

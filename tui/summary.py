@@ -100,8 +100,9 @@ def summary(view: View, status: Text | None, width: int) -> list[Text]:
         steps = line("Next: ", ("E", "key"), " edits port.toml; ", ("u", "key"), " tries again")
         lines.append(line(("✗ the project cannot be read. ", "bad"), steps))
     elif snapshot.report:
-        lines.append(line("Next: ", next_for_port(snapshot, view.row.op if view.row else {})))
-    elif status and not view.is_busy:
+        step = next_for_port(snapshot, view.row.op if view.row else {}, view.is_under_test)
+        lines.append(line("Next: ", step))
+    elif status and view.job is None:
         lines.append(line("Next: ", ("u", "key"), " reads the project"))
     return [*lines, status] if status else lines
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.text import Text
 
 from porttui.errors import PorttuiError
+from porttui.tui.jobs import Request
 from porttui.tui.rows import Row
 from porttui.tui.snapshot import Json, Snapshot
 
@@ -22,8 +23,8 @@ class View:
     log: list[Text] = field(default_factory=list)
     # Which picture of an image or video output the Check tab shows.
     frame: int = 0
-    # Whether a job is running.
-    is_busy: bool = False
+    # The job that is running.
+    job: Request | None = None
     is_dark: bool = True
     # Of the detail pane, in cells.
     width: int = 60
@@ -40,6 +41,13 @@ class View:
         """The status of the selected op's kernel or composition; empty if it has none."""
         file = self.row.op.get("kernel") if self.row else None
         return {**self.snapshot.kernel(file), **self.verdicts.get(file or "", {})}
+
+    @property
+    def is_under_test(self) -> bool:
+        """Whether the running job tests the selected op."""
+        if self.job is None or self.job.job != "test" or self.row is None or not self.row.op:
+            return False
+        return self.job.arguments.get("op") in (None, self.row.op["op"])
 
     def shown(self, file: str) -> str:
         path = Path(file)

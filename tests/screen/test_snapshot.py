@@ -3,11 +3,12 @@
 import pytest
 from onnx_models import save_onnx
 
+from porttui.jobs import build
 from porttui.planning.checks import Check, record
 from porttui.planning.port import open_port
 from porttui.planning.report import publish
 from porttui.tui.guidance import next_for_port
-from porttui.tui.snapshot import Snapshot, read_report
+from porttui.tui.snapshot import Snapshot, read_report, read_whole
 from porttui.tui.summary import summary
 from porttui.tui.tabs.source import listing
 from porttui.tui.view import View
@@ -37,6 +38,23 @@ def test_a_composition_beside_the_model_does_not_stand_for_it(tmp_path, edited, 
     publish(port)
     (tmp_path / edited).write_text("edited")
     assert [op["check"] for op in read_report(tmp_path).ops if op["op"] == "Relu"] == [check]
+
+
+@pytest.mark.parametrize(("edited", "check"), [("mine.py", "untested"), ("model.onnx", "fail")])
+def test_a_failure_is_not_shown_against_an_edited_kernel(tmp_path, edited, check):
+    save_onnx(tmp_path / "model.onnx", GRAPH)
+    (tmp_path / "mine.py").write_text("def lower(x:")
+    (tmp_path / "port.toml").write_text('[model]\npath = "model.onnx"\n[ops.Tanh]\nlowering = "mine.py"')
+    assert not build.run(tmp_path)["ok"]
+    port = open_port(tmp_path)
+    record(port, {node: Check("fail", "it differed", "verify") for node in port.model.nodes})
+    publish(port)
+    (tmp_path / edited).write_text("edited")
+    snapshot = read_whole(tmp_path, Snapshot())
+    (kernel,) = snapshot.report["kernels"]
+    entries = [kernel, *(entry for entry in (*snapshot.ops, *snapshot.nodes) if entry["op"] == "Tanh")]
+    assert [entry["check"] for entry in entries] == [check] * 3
+    assert bool(kernel["diagnostics"]) == (check == "fail")
 
 
 @pytest.mark.parametrize(

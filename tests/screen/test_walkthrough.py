@@ -41,7 +41,9 @@ async def test_port_the_demo(tmp_path, monkeypatch):
         await user.idle()
         assert "kernels/softsplat/kernel.mojo" in user.text
         await user.press("t")
+        await user.until("Next: wait for the kernel's test")
         await user.idle()
+        assert "wait for" not in user.text
         assert "FAILS" in user.row("demo::softsplat")
         assert "torch" in user.row("demo::softsplat")
 

@@ -31,7 +31,11 @@ def draw(view: View) -> Iterator[RenderableType]:
         yield line(("c", "key"), " starts a Python function of MAX ops instead.")
         return
     yield line((view.shown(kernel["file"]), "title"), (f"  {kernel['gpu']}", "faint"))
-    yield line("\n", check_mark(kernel["check"]), f"  {kernel['detail']}")
+    if kernel.get("final", True):
+        yield line("\n", check_mark(kernel["check"]), f"  {kernel['detail']}")
+    else:
+        yield line("\n", ("· so far so good", "max"), f"  {kernel['detail']}")
+        yield text("It passes once it has done the same in a MAX graph.", "faint")
     if kernel["next_step"]:
         yield text(kernel["next_step"], "faint")
     yield from _evidence(kernel)

@@ -73,7 +73,7 @@ def _op(view: View, row: Row) -> Iterator[RenderableType]:
     place = "as a Mojo kernel" if op["runs_on"] == "mojo" else _ENGINES[op["engine"]]
     reason = node["reason"] if row.kind == "node" else op["reason"]
     yield line("\n", (f"Runs {place}", PLACES[op["runs_on"]][2]), f": {reason}.")
-    if step := next_for_op(view.snapshot, op):
+    if step := next_for_op(view.snapshot, op, view.is_under_test):
         yield line("Next: ", step, ".")
     profile = view.snapshot.result("profile")
     for entry in profile.get("next", []):
