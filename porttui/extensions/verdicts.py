@@ -83,6 +83,7 @@ class Record:
 
     def __init__(self, project: Project, model: Model, extension: Extension) -> None:
         self.extension = extension
+        self._device = project.device
         self.folder: Path = project.results / "kernels" / digest(project.shown(extension.file))
         limited = any(choice.tolerance for choice in project.ops.values())
         nodes = [(n.name, tolerance_for(project, n) if limited else None) for n in covered(model, extension)]
@@ -103,9 +104,10 @@ class Record:
             write_sealed(self.folder / f"{self.key}.json", vars(verdict))
             write_sealed(self.folder / "latest.json", {"ok": verdict.ok})
 
-    def previous_time(self, timed_on: str, milliseconds: float) -> float | None:
-        """Note this edit's time, and return that of the last edit that was timed on the same shapes."""
-        times = read_sealed(self.folder / "times.json")
+    def previous_time(self, side: str, timed_on: str, milliseconds: float) -> float | None:
+        """Note this edit's time, and return that of the last edit timed the same way on the same shapes."""
+        file = self.folder / f"times-{digest(side, self._device)}.json"
+        times = read_sealed(file)
         if times.get("timed_on") != timed_on:
             times = {}
         previous = times.get("previous" if times.get("digest") == self.extension.digest else "now")
@@ -115,7 +117,7 @@ class Record:
             "now": milliseconds,
             "previous": previous,
         }
-        write_sealed(self.folder / "times.json", now)
+        write_sealed(file, now)
         return previous
 
     def targets(self) -> dict[str, str]:

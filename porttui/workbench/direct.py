@@ -72,7 +72,12 @@ def test_directly(trial: Trial, shim: Shim, sandbox: Sandbox) -> Verdict | None:
     if shim.sanitized and findings[-1].reason == "overrun":
         verdict.diagnostics = _sanitizer_lines(findings[-1], shim.instances[0].kernel)
         verdict.next_step = "Mend the index on that line."
-    if verdict.ok and not shim.sanitized:
+    if verdict.ok and shim.sanitized:
+        verdict.notes.append("AddressSanitizer found no overrun")
+        # This build is too slow to time, and its verdict replaces the stored one for the same source.
+        if (stored := trial.record.verdict()) and "kernel" in stored.times:
+            verdict.times["kernel"] = stored.times["kernel"]
+    elif verdict.ok:
         _time(trial, shim, sandbox, verdict)
     return verdict
 

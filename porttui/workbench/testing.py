@@ -38,6 +38,9 @@ def test_extensions(
             pending.append(trial)
     if pending:
         first_stage([trial for trial in pending if has_shim(trial)], sanitize)
+        for trial in pending:
+            if sanitize and trial.verdict is None:
+                trial.notes.append("AddressSanitizer did not check it, as it runs only in a MAX graph")
         second_stage([trial for trial in pending if trial.verdict is None or trial.verdict.ok])
     return [as_json(trial) for trial in trials]
 
@@ -102,8 +105,9 @@ def announce(trial: Trial, verdict: Verdict) -> None:
     elif verdict.ok:
         verdict.timed_on = trial.timed_case.shapes
         verdict.times["torch"] = trial.timed_case.torch_milliseconds or 0.0
-        own = verdict.times.get("kernel") or verdict.times.get("graph")
-        if own and (previous := trial.record.previous_time(verdict.timed_on, own)):
+        side = "kernel" if "kernel" in verdict.times else "graph"
+        own = verdict.times.get(side)
+        if own and (previous := trial.record.previous_time(side, verdict.timed_on, own)):
             verdict.times["previous"] = previous
     trial.verdict = verdict
     trial.record.store(verdict)

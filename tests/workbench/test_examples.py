@@ -47,6 +47,10 @@ def test_the_stereo_matcher_is_ported(bench):
     assert all(k["cached"] for k in repeated.json["kernels"])
     assert not re.search("building|compiling", repeated.stderr)
 
+    (sanitized,) = porttui(folder, "test", "best_match", "--sanitize", "--json").json["kernels"]
+    assert sanitized["check"] == "pass" and "AddressSanitizer found no overrun" in sanitized["notes"]
+    assert sanitized["times"]["kernel"] == tested["best_match"]["times"]["kernel"]
+
     for_gpu = porttui(folder, "build", "--target", "sm_90", "--json", code=1).json["kernels"]
     labels = {Path(k["file"]).parent.name: k["gpu"] for k in for_gpu}
     compiles = "compiles for sm_90; not run on a GPU"

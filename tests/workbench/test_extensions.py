@@ -1,5 +1,6 @@
 """Kernel folders, fusions and the scaffold's refusals. Nothing here compiles a kernel."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -211,12 +212,18 @@ def test_a_package_that_port_toml_names_needs_no_manifest(chains):
 def test_a_time_is_set_beside_that_of_the_previous_edit(chains):
     file = Path(chains.scaffold("Tanh")["path"])
 
-    def previous(shapes, milliseconds):
+    def previous(shapes, milliseconds, side="kernel"):
         project, model, (kernel,) = loaded(chains)
-        return Record(project, model, kernel).previous_time(shapes, milliseconds)
+        return Record(project, model, kernel).previous_time(side, shapes, milliseconds)
 
     assert previous("f32[2,5]", 3.0) is None
+    # A time in a graph includes MAX's cost per call, and one on another device says nothing of the edit.
+    assert previous("f32[2,5]", 7.0, "graph") is None
     file.write_text(file.read_text() + "# edited\n")
+    project, model, (kernel,) = loaded(chains)
+    on_gpu = Record(dataclasses.replace(project, device="gpu"), model, kernel)
+    assert on_gpu.previous_time("graph", "f32[2,5]", 0.5) is None
+    assert previous("f32[2,5]", 6.0, "graph") == 7.0
     assert [previous("f32[2,5]", 2.0), previous("f32[2,5]", 2.1), previous("f32[9]", 1.0)] == [3.0, 3.0, None]
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from porttui.workbench import testing
 from porttui.workbench.testing import first_stage, second_stage
 
 CUSTOM_OPS = '''
@@ -210,3 +211,9 @@ def test_each_way_of_passing_arguments_works_in_a_real_graph(bench):
     broken = trials["row_norm_composed"]
     assert broken.verdict.diagnostics[0]["line"] == len(broken.extension.file.read_text().splitlines())
     assert trials["positives"].verdict.cases == len(trials["positives"].cases) > 5
+
+    composed = trials["affine_composed"]
+    (unchecked,) = testing.test_extensions(
+        composed.project, composed.model, [composed.extension], sanitize=True
+    )
+    assert unchecked["ok"] and any("AddressSanitizer did not check it" in n for n in unchecked["notes"])
