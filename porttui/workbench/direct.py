@@ -130,6 +130,8 @@ def _finding(trial: Trial, case: Case, traced: _Traced, seen: guarded.Observed) 
     finding = next((f for f in judged if f.reason), judged[0] if judged else Finding(case))
     if seen.fault:
         finding.reason, finding.text = seen.fault, seen.text.format(f"`{names[seen.operand]}`")
+    elif finding.reason and seen.unsteady and _differ(*map(traced.finish, seen.unsteady)):
+        finding.reason, finding.text = _SYMPTOMS["repeat"]
     elif finding.reason:
         for kind, symptom in _SYMPTOMS.items():
             if kind in runs and _differ(runs["first"], runs[kind]):

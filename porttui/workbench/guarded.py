@@ -21,6 +21,9 @@ _ALIGNMENT = 64
 # As a float of any width, the first byte makes NaN and the second a small finite number. Outputs have
 # the finite one around them, since `y[i] += v` would leave a NaN as it was.
 _NAN, _FINITE = 0xFF, 0x3C
+# What each kind of run puts in the outputs, and around the inputs.
+_FILLERS = {"repeat": (_NAN, _NAN), "prefill": (_FINITE, _NAN), "surroundings": (_NAN, 0)}
+_RECHECK_ROUNDS, _RECHECK_SECONDS = 12, 1.0
 
 
 @dataclass
@@ -32,6 +35,8 @@ class Observed:
     # The outputs of the first run, and of each kind of rerun that gave other bytes.
     outputs: list[Array] = field(default_factory=list)
     reruns: dict[str, list[Array]] = field(default_factory=dict)
+    # The outputs of two runs that had the same fillers, and gave other bytes.
+    unsteady: tuple[list[Array], list[Array]] | None = None
 
 
 class _Buffer:
@@ -129,13 +134,13 @@ def observe(
 ) -> Observed:
     """Run with outputs full of NaN, then with one thing changed at a time, to see what the result follows."""
     call = _Call(library, symbol, inputs, outputs, _GUARD_BYTES if guard else 0)
-    first = call.run(_NAN, _NAN)
+    first = call.run(*_FILLERS["repeat"])
     if first.fault:
         return first
-    reruns = {"prefill": call.run(_FINITE, _NAN), "surroundings": call.run(_NAN, 0)}
+    reruns = {kind: call.run(*_FILLERS[kind]) for kind in ("prefill", "surroundings")}
     deadline = time.monotonic() + repeat_seconds
     while True:
-        reruns["repeat"] = again = call.run(_NAN, _NAN)
+        reruns["repeat"] = again = call.run(*_FILLERS["repeat"])
         if again.fault or not _same(first.outputs, again.outputs) or time.monotonic() > deadline:
             break
     if faulty := next((run for run in reruns.values() if run.fault), None):
@@ -149,7 +154,22 @@ def observe(
     first.reruns = {
         kind: run.outputs for kind, run in reruns.items() if not _same(first.outputs, run.outputs)
     }
+    if first.reruns and "repeat" not in first.reruns:
+        first.unsteady = _recheck(call, {**first.reruns, "repeat": first.outputs})
     return first
+
+
+def _recheck(call: _Call, seen: dict[str, list[Array]]) -> tuple[list[Array], list[Array]] | None:
+    """A race can strike in any one run, so a filler is blamed only if each result comes back in turn."""
+    deadline = time.monotonic() + _RECHECK_SECONDS
+    for _ in range(_RECHECK_ROUNDS):
+        for kind, outputs in seen.items():
+            again = call.run(*_FILLERS[kind])
+            if not again.fault and not _same(outputs, again.outputs):
+                return outputs, again.outputs
+        if time.monotonic() > deadline:
+            break
+    return None
 
 
 def time_call(library: str, symbol: str, inputs: Sequence[Array], outputs: Sequence[Layout]) -> float:

@@ -52,6 +52,8 @@ def one_row(i: Int) {var}:
 parallelize(one_row, rows)
 _ = shared^
 """
+# Like a race that seldom strikes: it must not be blamed on whatever that run happened to change.
+NOW_AND_THEN = 'if external_call["rand", Int32]() % 8 == 0:\n    y[0, 0] = 2 * y[0, 0] + 100'
 # For each kernel: its body, the reason that it should fail for, and a part of the verdict.
 KERNELS = {
     "zeros": (loops("y[i, j] = 0"), "constant", "wrote 0.0 to all of `y`"),
@@ -71,6 +73,7 @@ KERNELS = {
     "no_clamp": (loops(RIGHT.replace("max(x[i, j], -6)", "x[i, j]")), "values", "large random values"),
     "imprecise": (loops(after="y[0, 0] = y[0, 0] + 0.01"), "values", "element [0, 0] is"),
     "race": (RACE, "race", "from run to run"),
+    "rare_race": (loops(after=NOW_AND_THEN), "race", "from run to run"),
     "raises": ('raise Error("no [such] luck")', "raised", "no [such] luck"),
     "unlinked": ('external_call["no_such_function", NoneType]()', "crash", "no_such_function"),
     "aborts": ('abort("gave up")', "crash", "gave up"),
