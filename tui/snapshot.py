@@ -116,10 +116,12 @@ def read_report(folder: Path) -> Snapshot:
     # An edit to a kernel outdates only its own ops, and any other edit all of them.
     only_kernels = all(kernels_holding(report, [path]) for path in edited)
     rewritten = {kernel["file"] for kernel in kernels_holding(report, edited)}
-    rows = {row: op["kernel"] in rewritten for row, op in enumerate(report["ops"])}
-    report["outdated_rows"] = rows = {row: own for row, own in rows.items() if own or not only_kernels}
-    for row, own in rows.items():
-        _outdated(report["ops"][row], own)
+    report["outdated_rows"] = {}
+    for row, op in enumerate(report["ops"]):
+        is_rewritten = op["kernel"] in rewritten
+        if is_rewritten or not only_kernels:
+            report["outdated_rows"][row] = is_rewritten
+            _outdated(op, is_rewritten)
     for kernel in report["kernels"]:
         if kernel["file"] in rewritten:
             _outdated(kernel, True).update(_FORGOTTEN)
