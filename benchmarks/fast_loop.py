@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/fast_loop.py [--edits N] [--recompiles]
 It saves six kinds of kernel under `porttui test --watch`, and exits with 1 if one misses the goal.
-With --recompiles it also counts the graphs that an edit makes `test` and `run` compile.
+With --recompiles it also counts the graphs that an edit makes `test`, `run` and `bench` compile.
 """
 
 import argparse
@@ -121,6 +121,16 @@ def graphs_compiled(folder: Path, job: str) -> int:
     )
 
 
+def count_recompiles(file: Path) -> None:
+    folder = file.parents[2]
+    # This cuts the demo in two, so that the optimised build has a segment without the kernel.
+    Job("use", folder, {"op": "Softmax", "use": "torch"}).run(lambda _: None)
+    for moment in ("before", "after"):
+        counts = {job: graphs_compiled(folder, job) for job in ("test", "run", "bench")}
+        print(f"graphs compiled {moment} one more edit:", counts)
+        edit(file)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--edits", type=int, default=3)
@@ -139,12 +149,7 @@ def main() -> None:
         for style, median in medians.items():
             print(f"first verdict, {style}: {median:.1f} s = {median / baseline:.2f} (goal {GOAL})")
         if options.recompiles:
-            file = files["plain loops"]
-            for job in ("test", "run"):
-                graphs_compiled(file.parents[2], job)
-            edit(file)
-            counts = {job: graphs_compiled(file.parents[2], job) for job in ("test", "run")}
-            print("graphs compiled after one more edit:", counts)
+            count_recompiles(files["plain loops"])
     sys.exit(max(medians.values()) > GOAL * baseline)
 
 
