@@ -125,10 +125,10 @@ def count_recompiles(file: Path) -> None:
     folder = file.parents[2]
     # This cuts the demo in two, so that the optimised build has a segment without the kernel.
     Job("use", folder, {"op": "Softmax", "use": "torch"}).run(lambda _: None)
-    for moment in ("before", "after"):
-        counts = {job: graphs_compiled(folder, job) for job in ("test", "run", "bench")}
-        print(f"graphs compiled {moment} one more edit:", counts)
-        edit(file)
+    jobs = ("test", "run", "bench")
+    print("graphs compiled before one more edit:", {job: graphs_compiled(folder, job) for job in jobs})
+    edit(file)
+    print("graphs compiled after one more edit:", {job: graphs_compiled(folder, job) for job in jobs})
 
 
 def main() -> None:
