@@ -1,0 +1,1 @@
+"""The tanh_mul kernel."""
