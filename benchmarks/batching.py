@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from unittest import mock
 
-from porttui.compiling import builds, compiler
+from porttui.sessions import session_for
 
 # The compiler's memory grows with the batch.
 GRAPHS_AT_ONCE = 200
@@ -27,12 +27,11 @@ def run_all(checks, log, retry=()):
     while waiting:
         wanted, later = {}, []
 
-        def put_off(programs, device, wanted=wanted):
-            if programs:
-                wanted.update(programs)
-                raise _NotCompiledYet
+        def put_off(programs, wanted=wanted):
+            wanted.update(programs)
+            raise _NotCompiledYet
 
-        with mock.patch.object(builds, "compile_into_store", put_off), log.open("a", buffering=1) as file:
+        with mock.patch.object(session_for(), "compile", put_off), log.open("a", buffering=1) as file:
             for name in waiting:
                 try:
                     result = checks[name]()
@@ -47,9 +46,7 @@ def run_all(checks, log, retry=()):
         if waiting:
             print(f"{len(waiting)} of {len(checks)} wait for {len(keys)} graphs to compile", flush=True)
         for start in range(0, len(keys), GRAPHS_AT_ONCE):
-            compiler.compile_into_store(
-                {key: wanted[key] for key in keys[start : start + GRAPHS_AT_ONCE]}, "cpu"
-            )
+            session_for().compile({key: wanted[key] for key in keys[start : start + GRAPHS_AT_ONCE]})
     return results
 
 

@@ -21,12 +21,13 @@ import torch
 import torch.nn.functional as F
 from commands import parser_for
 
-from porttui import compiling, lowerings
+from porttui import lowerings
 from porttui import prims as px
 from porttui.checking.compare import compare
-from porttui.compiling.compiler import compiled
 from porttui.prims.buffers import to_array, to_buffer
 from porttui.prims.evaluation import evaluating
+from porttui.prims.target import Target
+from porttui.sessions import session_for
 
 OPSET = 19
 
@@ -115,7 +116,7 @@ def traced(op, inputs, attributes):
 
 def retraced(op, inputs, attributes):
     """The number of boxes kept depends on the data, so NMS is traced on every run, and timed that way."""
-    evaluator = compiling.MaxEvaluator()
+    evaluator = session_for()
     with evaluating(evaluator):
         return [y.data for y in evaluator.compute([traced(op, inputs, attributes)[1]])]
 
@@ -138,15 +139,15 @@ def main():
     torch.manual_seed(0)
     cases = workloads()
     traces = {name: traced(*case[:3]) for name, case in cases.items() if case[0] != "NonMaxSuppression"}
-    device = "gpu" if architecture else "cpu"
-    executables = {name: compiling.build(inputs, [y], device) for name, (inputs, y) in traces.items()}
+    session = session_for(Target.virtual(architecture) if architecture else "cpu")
+    executables = {name: session.build(inputs, [y]) for name, (inputs, y) in traces.items()}
     if architecture:
         programs = {p for e in executables.values() for p in e.schedule.programs() if p.sources()}
-        with compiled({f"graph_{i}": p for i, p in enumerate(programs)}, device, architecture) as (_, errors):
+        with session.compiled_once({f"graph_{i}": p for i, p in enumerate(programs)}) as (_, errors):
             print("\n".join(errors.values()) or f"{len(programs)} kernel graphs compile for {architecture}")
         return int(bool(errors))
 
-    compiling.prepare(executables.values())
+    session.prepare(executables.values())
     print("| Workload | porttui, ms | Reference, ms | Ratio | Reference |\n|---|---|---|---|---|")
     for name, (op, inputs, attributes, in_torch) in cases.items():
         if name in traces:

@@ -17,9 +17,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from porttui import progress
-from porttui.compiling import MODES
 from porttui.errors import PorttuiError
 from porttui.graph.nodes import spec, used_values
+from porttui.prims.builds import MODES
 from porttui.project.reading import from_home
 from porttui.reference.programs import load_program
 from porttui.reference.tensors import to_torch, torch_device, torch_dtype

@@ -1,12 +1,15 @@
-"""Errors meant for the user: a cause, a next step and an exit code."""
+"""Errors meant for the user: a cause, a next step and an exit code. Exports ship this file."""
 
 import errno
+import re
+import signal
 
 CHECK_FAILED = 1
 BAD_INPUT = 2
 MISSING_TOOL = 3
 CANCELLED = 130
 FREE_SPACE = "Free some space; `porttui clean` empties the caches."
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 
 
 class PorttuiError(Exception):
@@ -36,3 +39,19 @@ def root_cause(error: BaseException, limit: int = 400) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     return f"{type(error).__name__}: {' '.join(str(error).split())[:limit]}"
+
+
+def raise_if_interrupted(tool: str, status: int, printed: str) -> None:
+    """A tool that was killed or had no room to write says nothing about its input, so no failure is kept."""
+    if status and (cause := _NO_ROOM.search(printed)):
+        raise PorttuiError(f"{tool} could not write its files: {cause[0]}.", FREE_SPACE)
+    if -status in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGXFSZ):
+        message = f"{tool} was stopped ({describe_exit(status)})."
+        raise PorttuiError(message, "Check free memory and disk, and try again.", CHECK_FAILED)
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exit code {status}"
+    names = {sign.value: sign.name for sign in signal.Signals}  # The real-time ones have none.
+    return f"{names.get(-status, f'signal {-status}')}: {signal.strsignal(-status)}"

@@ -1,15 +1,12 @@
-"""Where the installed tools and the shared cache are, and what results depend on."""
+"""Where the installed tools and the shared cache are, and what results depend on. Exports ship this file."""
 
 import os
 import platform
 import re
-import shutil
-import sys
 from functools import cache
 from pathlib import Path
 
-from porttui.errors import MISSING_TOOL, PorttuiError
-from porttui.files import digest
+from .files import digest
 
 PACKAGE = Path(__file__).parent
 KERNEL_LIBRARY = (PACKAGE / "kernels").resolve()
@@ -21,14 +18,6 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("PORTTUI_CACHE"):
         return Path(chosen).expanduser().resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "porttui"
-
-
-def mojo_executable() -> str:
-    """The compiler that was installed with this MAX, whether or not its environment is activated."""
-    found = shutil.which("mojo", path=str(Path(sys.executable).parent)) or shutil.which("mojo")
-    if found is None:
-        raise PorttuiError("The Mojo compiler was not found.", "Run: pip install mojo==1.2.0", MISSING_TOOL)
-    return found
 
 
 @cache
@@ -45,11 +34,16 @@ def versions() -> dict[str, str]:
     return {name: version(name) for name in ("porttui", "max", "mojo", "torch", "onnx", "onnxruntime")}
 
 
-@cache
-def host_target() -> str:
-    """Names the instruction set, since compiled code uses all that the host has."""
+def cpu_flags() -> list[str]:
+    """Empty where the system lists none."""
     try:
         flags = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     except OSError:
         flags = None
-    return digest(platform.machine(), sorted(flags[1].split()) if flags else platform.processor())
+    return sorted(flags[1].split()) if flags else []
+
+
+@cache
+def host_target() -> str:
+    """Names the instruction set, since compiled code uses all that the host has."""
+    return digest(platform.machine(), cpu_flags() or platform.processor())

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from porttui.compiling import MODES
 from porttui.exporting.cases import Case
 from porttui.exporting.library import kernels_named, lowering_sources, ops_source
 from porttui.exporting.source import model_source
@@ -19,13 +18,17 @@ from porttui.graph.nodes import op_name, origin, static_shape, used_values
 from porttui.importing.dynamic import example_sizes
 from porttui.importing.inference import dims_of
 from porttui.planning.port import Port
-from porttui.prims.packages import copy_package
+from porttui.prims.builds import MODES
 from porttui.prims.tensor import DTYPES
 from porttui.running import Hybrid
+from porttui.runtime.packages import copy_package
 from porttui.standalone.files import FORMAT, seal
 from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, TEMPLATES, versions
 
-# The part of the runtime that only `--serve` ships.
+# Copied unchanged into every package.
+_SHIPPED = ["prims/**/*.py", "runtime/*.py", "standalone/*.py", "checking/__init__.py", "checking/compare.py"]
+_SHIPPED += ["errors.py", "files.py", "lifetimes.py", "toolchain.py", "variants.py"]
+# The part of that which only `--serve` ships.
 SERVER_FILES = ("embedding.py", "protocol.py", "server.py")
 # Ops that look at the data even when their inputs' shapes are open too.
 _READERS = ("Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique")
@@ -76,12 +79,10 @@ def write_code(package: Path, port: Port, exported: Port) -> Arrays:
         for name, text in extension.sources.items():
             write_text(package / "kernels" / folder / name, text)
 
-    for source, folder in (("prims", "prims"), ("standalone", "runtime")):
-        for file in (PACKAGE / source).rglob("*.py"):
+    for pattern in _SHIPPED:
+        for file in PACKAGE.glob(pattern):
             if file.name not in SERVER_FILES:
-                copy_file(file, package / folder / file.relative_to(PACKAGE / source))
-    for name in ("checking/__init__.py", "checking/compare.py", "files.py", "variants.py"):
-        copy_file(PACKAGE / name, package / name)
+                copy_file(file, package / file.relative_to(PACKAGE))
     for name in ("__init__.py", "__main__.py", "build.py", "selftest.py"):
         copy_file(TEMPLATES / "export" / f"{name}.tmpl", package / name)
     return {

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from porttui import progress
-from porttui.errors import CHECK_FAILED, PorttuiError
+from porttui.errors import CHECK_FAILED, PorttuiError, describe_exit
 from porttui.exporting.cases import reference_cases
 from porttui.exporting.contents import write_code, write_data, write_text
 from porttui.exporting.destination import move_in, staging
 from porttui.exporting.documents import write_documents
 from porttui.exporting.serving import Serving, write_serving
 from porttui.planning.port import Port
+from porttui.prims.target import Target
 from porttui.running.dynamic import compiled_per_size
+from porttui.runtime.devices import target_of
 from porttui.toolchain import cache_folder
-from porttui.worker.client import describe_exit
 
 # As `python -m NAME.MODULE` in an environment that has none of these.
 _ISOLATED = """
@@ -29,45 +30,42 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 """
 
 
-def _in_package(package: Path, module: str, *arguments: str) -> str:
-    """The command's output, even if it reports a failed check."""
+def _in_package(package: Path, module: str, *arguments: str) -> Any:
+    """The command's JSON, even if it reports a failed check."""
     # Under `packages`, `porttui clean` and the cache's limit cover it.
     cache = {f"{package.name.upper()}_CACHE": str(cache_folder() / "packages" / "exports")}
-    command = [
-        sys.executable,
-        "-BP",
-        "-c",
-        _ISOLATED,
-        str(package.parent),
-        f"{package.name}.{module}",
-        *arguments,
-    ]
+    command = [sys.executable, "-BP", "-c", _ISOLATED, str(package.parent), f"{package.name}.{module}"]
+    command += [*arguments, "--json"]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=os.environ | cache)
     if done.returncode and not (done.returncode == CHECK_FAILED and done.stdout.endswith("}\n")):
         cause = (
             done.stderr.strip().rpartition("\n")[2] if done.returncode > 0 else describe_exit(done.returncode)
         )
-        message = f"The package's {module} failed: {cause.removeprefix('error: ')}"
-        raise PorttuiError(message, "Nothing was written. `porttui verify` finds a faulty op.", CHECK_FAILED)
-    return done.stdout
+        raise _failure(module, cause.removeprefix("error: "))
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _failure(module: str, cause: str) -> PorttuiError:
+    hint = "Nothing was written. `porttui verify` finds a faulty op."
+    return PorttuiError(f"The package's {module} failed: {cause}", hint, CHECK_FAILED)
 
 
 def _compile(package: Path, manifest: dict[str, Any], build: str, targets: Sequence[str]) -> None:
     manifest["build"] = build
     write_text(package / "manifest.json", json.dumps(manifest, indent=1) + "\n")
     progress.step(f"compiling the package's {build} build")
-    try:
-        _in_package(package, "build")
-    except PorttuiError as error:
-        if build == "quick" or "MAX cannot compile" not in error.message:
-            raise
-        progress.notice(f"The package uses the quick build, as the optimised one failed. {error.message}")
+    if not (built := _in_package(package, "build"))["ok"]:
+        failure = _failure("build", built["message"])
+        if build == "quick":
+            raise failure
+        progress.notice(f"The package uses the quick build, as the optimised one failed. {failure.message}")
         _compile(package, manifest, "quick", targets)
         return
     for target in targets:
         if not (package / "compiled" / target).exists():
             progress.step(f"compiling for {target}")
-            _in_package(package, "build", "--target", target)
+            if not (built := _in_package(package, "build", "--target", target))["ok"]:
+                raise _failure("build", built["message"])
 
 
 def export(
@@ -90,7 +88,7 @@ def export(
         section = write_serving(package, manifest, serving) if serving else ""
         _compile(package, manifest, build, targets)
         progress.step("running the package's self-test")
-        verdict = json.loads(_in_package(package, "selftest", "--json").splitlines()[-1])
+        verdict = _in_package(package, "selftest")
 
         records = {
             f.parent.name: json.loads(f.read_bytes()) for f in sorted(package.glob("compiled/*/build.json"))
@@ -106,7 +104,9 @@ def export(
         if follows_data:
             notes.append("Its shapes or branches depend on the data, so model.py is traced on every call.")
         if port.project.dynamic:
-            notes += compiled_per_size(port, on_gpu=bool(targets) or port.project.device != "cpu")
+            notes += compiled_per_size(
+                port, Target.virtual(targets[0]) if targets else target_of(port.project.device)
+            )
         if verdict["match"]:
             for note in notes:
                 progress.notice(note)

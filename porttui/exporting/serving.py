@@ -93,7 +93,7 @@ def write_serving(package: Path, manifest: dict[str, Any], serving: Serving) -> 
     name = package.name
     copy_file(TEMPLATES / "export" / "server.py.tmpl", package / "server.py")
     for file in SERVER_FILES:
-        copy_file(PACKAGE / "standalone" / file, package / "runtime" / file)
+        copy_file(PACKAGE / "standalone" / file, package / "standalone" / file)
     section = filled("README-server.md", name=name)
     if (embeddings := serving.embeddings) is None:
         return section

@@ -63,7 +63,7 @@ def model_source(port: Port, translator: Translator) -> str:
     names = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
     lines = [line for name, line in IMPORTS.items() if name in names]
     if helpers := [name for name in HELPERS if name in names]:
-        lines.append(f"from .runtime.writing import {', '.join(helpers)}")
+        lines.append(f"from .standalone.writing import {', '.join(helpers)}")
     groups = itertools.groupby(lines, lambda line: (line.startswith("from ."), "numpy" in line))
     imports = "".join("\n" + "\n".join(group) + "\n" for _, group in groups)
     return f"{_HEADER.format(title=remark(port.project.name))}{imports}\n\n{body}\n"

@@ -5,7 +5,6 @@ from typing import Any
 
 from porttui import progress
 from porttui.checking.pictures import save_pictures, thumbnails
-from porttui.compiling.compiler import totals
 from porttui.errors import PorttuiError
 from porttui.files import write_sealed
 from porttui.graph.nodes import op_name
@@ -51,8 +50,8 @@ def run(
         "segments": len(hybrid.segments),
         "fallback": [{"op": op, "reason": reason} for op, reason in left.items()],
         "require_max": require_max,
-        "compiled": totals.graphs,
-        "compile_seconds": round(totals.seconds, 1),
+        "compiled": hybrid.session.compiled,
+        "compile_seconds": round(hybrid.session.compile_seconds, 1),
         "saved": outputs,
         "pictures": save_pictures(Path(png), arrays, expected) if png else [],
     }

@@ -6,6 +6,7 @@ from .generic import op_by_op
 from .passes import simplify
 from .passes.rewriting import run_time_order
 from .schedule import Schedule, whole_graph
+from .target import Target
 from .tensor import Tensor
 
 MODES = ("quick", "optimised")
@@ -18,10 +19,10 @@ def inputs_of(outputs: Sequence[Tensor]) -> list[Tensor]:
 def scheduled(
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
-    on_gpu: bool,
+    target: Target,
     mode: str,
     variants: Mapping[int, str] | None = None,
 ) -> Schedule:
     """`variants` is as for `simplify`."""
-    simplified = simplify(outputs, on_gpu, variants, optimised=mode != "quick")
+    simplified = simplify(outputs, target, variants, optimised=mode != "quick")
     return (op_by_op if mode == "quick" else whole_graph)(inputs, simplified)

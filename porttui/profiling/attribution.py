@@ -157,7 +157,7 @@ class _Timeline:
         return self._work[first:last]
 
 
-def _one_run(run: Range, units: Sequence[Json], timeline: _Timeline, on_gpu: bool) -> Breakdown:
+def _one_run(run: Range, units: Sequence[Json], timeline: _Timeline, by_gpu_time: bool) -> Breakdown:
     costs: dict[Piece, Cost] = defaultdict(Cost)
     host: list[Span] = []
     drawn: list[Span] = []
@@ -179,10 +179,10 @@ def _one_run(run: Range, units: Sequence[Json], timeline: _Timeline, on_gpu: boo
         for number, work in enumerate(timeline.work(run))
     ]
     # On a GPU, the host's ranges time only the launches.
-    times = shares(device if on_gpu else host)
+    times = shares(device if by_gpu_time else host)
     for piece, nanoseconds in times.items():
         costs[piece].ms += nanoseconds / 1e6
-    costs[IDLE if on_gpu else UNATTRIBUTED].ms += (run.end - run.start - sum(times.values())) / 1e6
+    costs[IDLE if by_gpu_time else UNATTRIBUTED].ms += (run.end - run.start - sum(times.values())) / 1e6
     drawn += [*host, *(span._replace(lane="GPU") for span in device)]
     moved = [span._replace(start=span.start - run.start, end=span.end - run.start) for span in drawn]
     return Breakdown((run.end - run.start) / 1e6, costs, moved)
@@ -192,14 +192,14 @@ def traced_runs(trace: Trace, side: str) -> list[Range]:
     return [found for found in trace.ranges if found.name == iteration_name(side)]
 
 
-def attribute(trace: Trace, side: str, units: Sequence[Json], on_gpu: bool = False) -> Breakdown:
+def attribute(trace: Trace, side: str, units: Sequence[Json], by_gpu_time: bool = False) -> Breakdown:
     """The mean of the middle half of the traced runs: it ignores outliers, and unlike medians adds up."""
     runs = sorted(traced_runs(trace, side), key=lambda run: run.end - run.start)
-    if not runs or (on_gpu and not trace.work):
+    if not runs or (by_gpu_time and not trace.work):
         message = f"The trace holds no {'GPU work' if runs else 'run'} of the {side} side."
         raise PorttuiError(message, WITHOUT_NSYS, CHECK_FAILED)
     timeline, quarter = _Timeline(trace), len(runs) // 4
-    kept = [_one_run(run, units, timeline, on_gpu) for run in runs[quarter : len(runs) - quarter]]
+    kept = [_one_run(run, units, timeline, by_gpu_time) for run in runs[quarter : len(runs) - quarter]]
     costs: dict[Piece, Cost] = defaultdict(Cost)
     for run in kept:
         for piece, cost in run.costs.items():

@@ -12,7 +12,8 @@ from porttui.profiling.marks import Marks
 from porttui.profiling.recorder import c_compiler
 from porttui.profiling.trace import read_trace
 from porttui.project import Project
-from porttui.toolchain import mojo_executable, version
+from porttui.runtime.mojo import compile_mojo
+from porttui.toolchain import version
 
 _SECONDS = 300
 _RANGES = 3
@@ -73,7 +74,10 @@ def try_c_compiler(scratch: Path) -> str:
 def try_mojo(scratch: Path) -> str:
     hint = f"It needs a C compiler. If that works: pip install --force-reinstall mojo=={version('mojo')}"
     (scratch / "probe.mojo").write_text("def main():\n    print(2 * 3)\n")
-    _output([mojo_executable(), "build", scratch / "probe.mojo", "-o", scratch / "in-mojo"], hint)
+    try:
+        compile_mojo(["build", scratch / "probe.mojo", "-o", scratch / "in-mojo"], {scratch: scratch})
+    except PorttuiError as error:
+        raise PorttuiError(f"mojo fails: {error.message}", hint) from None
     _output([scratch / "in-mojo"], hint, "6")
     return f"{version('mojo')} builds a program"
 

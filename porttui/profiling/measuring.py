@@ -9,7 +9,6 @@ from typing import Any
 import onnx_ir as ir
 
 from porttui import progress
-from porttui.compiling.compiler import totals
 from porttui.errors import root_cause
 from porttui.graph.nodes import TORCH_DOMAIN, op_name
 from porttui.importing import load_model
@@ -22,6 +21,7 @@ from porttui.profiling.port_side import identity
 from porttui.profiling.rounds import run_rounds
 from porttui.running import Hybrid, Port
 from porttui.running.checked import checked_run
+from porttui.sessions import session_for
 
 Json = dict[str, Any]
 _TURN_SECONDS = 0.15
@@ -70,7 +70,7 @@ def measure(
         raw = runner(request)
     timed = {name: _side(name, raw["sides"].get(name, {"reason": reason})) for name in sides}
     if "port" in timed:
-        timed["port"]["compile_seconds"] = round(totals.seconds, 1)
+        timed["port"]["compile_seconds"] = round(session_for(port.project.device).compile_seconds, 1)
     if raw["busy"] > _BUSY:
         progress.notice(
             f"The machine was busy: other work took {raw['busy']:.0%} of its cores. Time it again."

@@ -60,7 +60,7 @@ def _explained(port: Port, result: Json, raw: Json) -> Json:
     """The profile's own fields, from the sides' traces."""
     nodes = [_node(port, node) for node in port.model.nodes]
     traces = {side: raw[side]["trace"] for side in SIDES}
-    on_gpu = port.project.device != "cpu" and result["profiler"] == "nsys"
+    by_gpu_time = port.project.device != "cpu" and result["profiler"] == "nsys"
     index = _indices(port)
     units = {
         side: [
@@ -68,7 +68,7 @@ def _explained(port: Port, result: Json, raw: Json) -> Json:
         ]
         for side in SIDES
     }
-    sides = {side: attribute(traces[side], side, units[side], on_gpu) for side in SIDES}
+    sides = {side: attribute(traces[side], side, units[side], by_gpu_time) for side in SIDES}
     groups = make_groups(nodes, sides)
     rows = Rows(nodes, groups, sides)
     timed = {**result["sides"], **{s: {**result["sides"][s], **_totals(sides[s])} for s in SIDES}}
@@ -80,7 +80,7 @@ def _explained(port: Port, result: Json, raw: Json) -> Json:
             "Nothing shows the kernels inside a compiled segment, so each is one row. "
             "`--quick` times the quick build op by op."
         )
-    _warn(timed, host_times=port.project.device != "cpu" and not on_gpu)
+    _warn(timed, host_times=port.project.device != "cpu" and not by_gpu_time)
     return {
         "sides": timed,
         "ops": rows.by_type(),
@@ -88,7 +88,7 @@ def _explained(port: Port, result: Json, raw: Json) -> Json:
         "modules": rows.by_module(),
         "next": advice.next_ops(nodes, groups, sides["port"]),
         "islands": advice.islands(nodes, segments, sides),
-        "gpu": _gpu(traces["port"]) if on_gpu else None,
+        "gpu": _gpu(traces["port"]) if by_gpu_time else None,
         "timeline": [event for side in SIDES for event in _events(side, sides[side], nodes)],
         "summary": headline(result, advice.reason(nodes, groups, sides["port"], verdict)),
     }

@@ -15,9 +15,8 @@ from typing import Any
 import psutil
 
 from porttui import progress
-from porttui.errors import CHECK_FAILED, PorttuiError
+from porttui.errors import CHECK_FAILED, PorttuiError, describe_exit
 from porttui.files import read_json, write_json
-from porttui.worker.client import describe_exit
 
 Json = dict[str, Any]
 # Without these there is nothing to compare. Any other side may be missing, with its reason.

@@ -3,7 +3,6 @@
 import contextlib
 
 from porttui import progress
-from porttui.compiling import compile_ahead
 from porttui.errors import PorttuiError
 from porttui.extensions import apply_fusions
 from porttui.graph.model import Arrays, Model
@@ -11,6 +10,7 @@ from porttui.graph.nodes import op_name, origin
 from porttui.importing import load_dynamic, load_model
 from porttui.importing.dynamic import example_sizes, resized
 from porttui.planning.port import Port
+from porttui.prims.target import Target
 from porttui.running.hybrid import Hybrid
 from porttui.running.steps import NodeDeclined
 from porttui.text import plural
@@ -30,14 +30,15 @@ def port_for(port: Port, inputs: Arrays) -> Port:
     return _port_of(port, load_model(port.project, inputs))
 
 
-def compiled_per_size(port: Port, on_gpu: bool) -> list[str]:
+def compiled_per_size(port: Port, target: Target) -> list[str]:
     """A sentence for each op whose graph holds its sizes."""
     found: dict[tuple[str, str], list[str]] = {}
     for node, placement in port.plan.items():
         if placement.extension is not None and placement.extension.kind == "max":
             cause = "it is a composition of MAX ops"
-        elif "conv" in placement.becomes and (on_gpu or placement.variant == "builtin"):
-            cause = f"{'on a GPU ' * on_gpu}it is on the convolution of MAX, which needs fixed sizes"
+        elif "conv" in placement.becomes and (target.vendor != "cpu" or placement.variant == "builtin"):
+            where = "" if target.vendor == "cpu" else "on a GPU "
+            cause = f"{where}it is on the convolution of MAX, which needs fixed sizes"
         else:
             continue
         found.setdefault((op_name(node), cause), []).append(origin(node).module or node.name or "")
@@ -61,7 +62,7 @@ def compile_for_all_sizes(hybrid: Hybrid) -> None:
     except PorttuiError as error:
         progress.notice(str(error))
         return
-    if notes := compiled_per_size(port, project.device != "cpu"):
+    if notes := compiled_per_size(port, hybrid.session.target):
         for note in notes:
             progress.notice(note)
         return
@@ -77,4 +78,4 @@ def compile_for_all_sizes(hybrid: Hybrid) -> None:
     for each in hybrids:
         with contextlib.suppress(NodeDeclined):  # Running it reports that.
             each.trace()
-    compile_ahead(segment.executable for each in hybrids for segment in each.segments)
+    hybrid.session.compile_ahead(segment.executable for each in hybrids for segment in each.segments)

@@ -7,13 +7,15 @@ import onnx_ir as ir
 
 from porttui import prims as px
 from porttui import progress
-from porttui.compiling import CompileError, prepare
 from porttui.errors import CHECK_FAILED, PorttuiError
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import op_name, used_values
+from porttui.lifetimes import freed_after
 from porttui.planning.port import Port
-from porttui.prims.executable import KernelError
 from porttui.running.steps import DynamicNode, FallbackNode, NodeDeclined, Segment, Step, as_array
+from porttui.runtime.compiler import CompileError, summarised
+from porttui.runtime.executable import KernelError
+from porttui.sessions import session_for
 
 # Runs a step on its inputs. The profiler passes one that wraps each step in a range.
 Runner = Callable[[Step, list[Any]], Sequence[Any]]
@@ -21,7 +23,7 @@ Runner = Callable[[Step, list[Any]], Sequence[Any]]
 
 class Hybrid:
     def __init__(self, port: Port, build: str = "quick") -> None:
-        self.port = port
+        self.port, self.session = port, session_for(port.project.device)
         self.steps: list[Step] = []
         self._mode = build
         # Segments, by their first node, whose optimised build failed.
@@ -42,13 +44,14 @@ class Hybrid:
         while self._finished is None:
             try:
                 self.trace()
-                prepare(segment.executable for segment in self.segments)
+                self.session.prepare(segment.executable for segment in self.segments)
             except NodeDeclined as declined:
                 self._refuse({declined.node: str(declined)})
             except CompileError as error:
                 self._recover(error)
             else:
-                self._finished = self._last_uses()
+                uses = ((*step.outputs, *step.inputs) for step in self.steps)
+                self._finished = freed_after(uses, kept=self.port.model.graph.outputs)
 
     def trace(self) -> None:
         """Fill `steps`, compiling nothing."""
@@ -88,15 +91,6 @@ class Hybrid:
         self.port.refuse(reasons, remember)
         self._finished = None
 
-    def _last_uses(self) -> list[list[ir.Value]]:
-        last = {value: i for i, step in enumerate(self.steps) for value in (*step.outputs, *step.inputs)}
-        for value in self.port.model.graph.outputs:
-            last.pop(value, None)
-        finished: list[list[ir.Value]] = [[] for _ in self.steps]
-        for value, index in last.items():
-            finished[index].append(value)
-        return finished
-
     def run(self, inputs: Sequence[Any], runner: Runner | None = None) -> list[Any]:
         """In the model's order: arrays, Buffers or torch tensors, with no conversion at the ends."""
         while True:
@@ -133,12 +127,3 @@ class Hybrid:
         model = self.port.model
         results = self.run([inputs[name] for name in model.inputs])
         return dict(zip(model.output_names, map(as_array, results), strict=True))
-
-
-def summarised(error: str) -> str:
-    """The lines of a compiler's output that say what is wrong."""
-    lines = [line.strip() for line in error.splitlines() if line.strip()]
-    telling = [line for line in lines if "constraint failed" in line] or [
-        line for line in lines if "error" in line
-    ]
-    return " ".join(dict.fromkeys(telling or lines))[:400]

@@ -9,7 +9,6 @@ from max.driver import Buffer
 
 from porttui import prims as px
 from porttui import progress
-from porttui.compiling import MaxEvaluator, build
 from porttui.graph.nodes import op_name, operands, subgraphs
 from porttui.planning.placement import stand_in
 from porttui.planning.port import Port
@@ -17,6 +16,7 @@ from porttui.prims.buffers import to_array, to_buffer, type_of
 from porttui.prims.evaluation import evaluating
 from porttui.prims.schedule import Call
 from porttui.running.threads import FEW_ELEMENTS, on_this_thread
+from porttui.sessions import session_for
 from porttui.tracing import weight
 
 
@@ -80,7 +80,12 @@ class Segment(Step):
         ]
         variants = {port.index[node]: port.plan[node].variant for node in nodes}
         inputs, outputs = ([traced[value] for value in values] for values in (self.inputs, self.outputs))
-        self.executable = build(inputs, outputs, port.project.device, mode, variants)
+        self._session = session_for(port.project.device)
+        self.executable = self._session.build(inputs, outputs, mode, variants)
+
+    def prepare(self) -> None:
+        """Raises CompileError."""
+        self._session.prepare([self.executable])
 
     def blame_crashes(self) -> None:
         """Have the user's kernel named if it takes the process down. Timed runs go without this."""
@@ -119,7 +124,7 @@ class DynamicNode(Step):
         self.nodes, self._port = [node], port
         self.inputs = [v for v in dict.fromkeys(operands(node)) if v is not None and v.const_value is None]
         self.outputs = [value for value in node.outputs if value.name]
-        self._evaluator = MaxEvaluator(port.project.device)
+        self._session = session_for(port.project.device)
 
     def __call__(self, *values: Any) -> Sequence[Any]:
         [node], port = self.nodes, self._port
@@ -127,9 +132,9 @@ class DynamicNode(Step):
         try:
             given = {v: px.placeholder(*type_of(b), b) for v, b in zip(self.inputs, buffers, strict=True)}
             inputs = [None if v is None else given[v] if v in given else weight(v) for v in operands(node)]
-            with evaluating(self._evaluator), px.labelled(port.index[node]):
+            with evaluating(self._session), px.labelled(port.index[node]):
                 results = port.plan[node].lower(node, inputs, port.model.opset)
-                return [t.data for t in self._evaluator.compute([t for t in results if t is not None])]
+                return [t.data for t in self._session.compute([t for t in results if t is not None])]
         except px.Declined as reason:
             raise NodeDeclined(node, str(reason)) from None
 

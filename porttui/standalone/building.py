@@ -9,53 +9,59 @@ from pathlib import Path
 
 from .. import prims as px
 from ..files import PARTIAL
-from ..prims.buffers import to_array, to_buffer
+from ..prims.buffers import to_array
 from ..prims.builds import inputs_of
 from ..prims.evaluation import evaluating
-from ..prims.executable import Executable
 from ..prims.in_numpy import evaluate
 from ..prims.program import Program
 from ..prims.schedule import Schedule
+from ..prims.target import CPU, Target
 from ..prims.tensor import Array, Tensor, dtype_named
+from ..runtime.compiler import summarised
+from ..runtime.session import Session
 from .cases import Case, cases
-from .compiler import compile_graphs, keyed
 from .constants import write_constants
-from .errors import InputError
+from .errors import CompileFailed, InputError, raising
 from .files import FORMAT, WEIGHTS, check_seal, manifest, seal, sources_digest
-from .graphs import Graphs
 from .plans import plan_of
-from .targets import architecture_of, target
-from .tracing import schedule_of, trace
+from .session import PackageSession, built_name
+from .targets import machine
+from .tracing import trace
 from .weights import Weights
 
 # A size of 1 needs fewer graphs than others, and a sum of more than 1,024 terms needs more.
 _PROBES = (1, 2, 3, 1031)
 
 
-def build(folder: Path, device: str, virtual: str | None = None) -> None:
-    """`virtual` is a GPU architecture that this machine need not have."""
+def build(folder: Path, target: Target) -> None:
     check_seal(WEIGHTS, manifest()["weights"])
-    weights, on_gpu, examples = Weights.read(WEIGHTS), device != "cpu", cases()
+    weights, session, examples = Weights.read(WEIGHTS), PackageSession(target), cases()
     try:
-        schedules = [_scheduled(weights, [x.shape for x in case.inputs], on_gpu) for case in examples]
-        plan, probes = plan_of(schedules[0]), list(_probed(weights, on_gpu))
+        schedules = [_scheduled(weights, [x.shape for x in case.inputs], session) for case in examples]
+        plan, probes = plan_of(schedules[0]), list(_probed(weights, session))
     except px.NeedsData:
         plan, probes = None, []
-        schedules = [part for case in examples for part in _Rehearsal(on_gpu).schedules_for(weights, case)]
+        schedules = [part for case in examples for part in _Rehearsal(session).schedules_for(weights, case)]
     programs = [program for schedule in schedules for program in schedule.programs()]
     # A graph of fixed sizes is of no use at any other size than a probe's.
     programs += [program for schedule in probes for program in schedule.programs() if _is_generic(program)]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=PARTIAL) as scratch:
         (made := Path(scratch) / "build").mkdir()
-        compile_graphs(keyed(programs), made / "graphs.mef", device, virtual)
+        named = {built_name(program): program for program in sorted(set(programs), key=built_name)}
+        with raising(CompileFailed), session.compiled_once(named) as (mef, errors):
+            if errors:
+                raise CompileFailed(
+                    f"MAX cannot compile the model: {summarised(next(iter(errors.values())))}"
+                )
+            shutil.copyfile(mef, made / "graphs.mef")
         constants = (t for schedule in schedules for t, _ in schedule.constants.values())
         record = {
             "format": FORMAT,
-            "target": target(virtual or architecture_of(device)),
+            "target": machine(target.architecture),
             "sources": sources_digest(),
-            "cross_compiled": virtual is not None,
-            "graphs": len(set(programs)),
+            "cross_compiled": target.is_virtual,
+            "graphs": len(named),
             "constants": write_constants(made / "constants.bin", constants),
             "plan": plan,
         }
@@ -69,13 +75,13 @@ def _is_generic(program: Program) -> bool:
     return all(isinstance(size, str) for _, shape in program.inputs for size in shape)
 
 
-def _scheduled(weights: Weights, shapes: Sequence[Sequence[int]], on_gpu: bool) -> Schedule:
+def _scheduled(weights: Weights, shapes: Sequence[Sequence[int]], session: Session) -> Schedule:
     specs = zip(manifest()["inputs"], shapes, strict=True)
     inputs = [px.placeholder(dtype_named(spec["dtype"]), shape) for spec, shape in specs]
-    return schedule_of(inputs, trace(weights, inputs), on_gpu, manifest()["build"])
+    return session.build(inputs, trace(weights, inputs), manifest()["build"]).schedule
 
 
-def _probed(weights: Weights, on_gpu: bool) -> Iterator[Schedule]:
+def _probed(weights: Weights, session: Session) -> Iterator[Schedule]:
     """Schedules at other sizes of the dynamic dimensions, to find every graph that some size needs."""
     example: dict[str, int] = manifest()["dynamic"]
     starts = [example, {name: 2 * size for name, size in example.items()}]
@@ -84,14 +90,14 @@ def _probed(weights: Weights, on_gpu: bool) -> Iterator[Schedule]:
     for sizes in {repr(sizes): sizes for sizes in choices}.values():
         shapes = [[sizes.get(size, size) for size in spec["shape"]] for spec in manifest()["inputs"]]
         with contextlib.suppress(InputError, MemoryError, px.NeedsData):
-            yield _scheduled(weights, shapes, on_gpu)
+            yield _scheduled(weights, shapes, session)
 
 
 class _Rehearsal:
     """Runs a model whose shapes depend on its data, to learn which graphs it calls."""
 
-    def __init__(self, on_gpu: bool) -> None:
-        self._on_gpu = on_gpu
+    def __init__(self, session: Session) -> None:
+        self._session, self._host = session, PackageSession(CPU)
         self._schedules: list[Schedule] = []
 
     def schedules_for(self, weights: Weights, case: Case) -> list[Schedule]:
@@ -101,17 +107,15 @@ class _Rehearsal:
         return self._schedules
 
     def _note(self, tensors: Sequence[Tensor]) -> None:
-        self._schedules.append(schedule_of(inputs_of(tensors), tensors, self._on_gpu, "quick"))
+        self._schedules.append(self._session.build(inputs_of(tensors), tensors).schedule)
 
     def compute(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         self._note(tensors)
-        inputs = inputs_of(tensors)
         try:  # numpy saves a compile for each step.
-            arrays = evaluate(tensors, {x: x.data for x in inputs})
+            arrays = evaluate(tensors, {x: x.data for x in inputs_of(tensors)})
         except px.Declined:
-            executable = Executable(schedule_of(inputs, tensors, False, "quick"), "cpu")
-            executable.load(Graphs("cpu").require(executable.schedule.programs()).__getitem__)
-            arrays = [to_array(result).copy() for result in executable(*(to_buffer(x.data) for x in inputs))]
+            with raising():
+                arrays = [to_array(t.data).copy() for t in self._host.compute(tensors)]
         return [px.placeholder(array.dtype, array.shape, array) for array in arrays]
 
     def to_numpy(self, computed: Tensor) -> Array:

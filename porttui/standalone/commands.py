@@ -10,10 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError, PackageError
+from .errors import CompileFailed, InputError, PackageError
 from .files import NAME, manifest
-from .loading import load, shipped_build
-from .targets import architecture_of
+from .loading import load, shipped_build, target_for
 
 GPU_ARCHITECTURE = re.compile(r"sm_\d{2,3}|gfx[0-9a-f]{3,4}")
 
@@ -109,17 +108,24 @@ def selftest() -> bool:
 
 
 def build() -> bool:
+    from ..prims.target import Target
     from .building import build
 
     parser = parser_for(".build", "Compile the model into the package's own compiled/ folder.")
     parser.add_argument("--target", help="a GPU that this machine need not have, such as sm_90 or gfx942")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
     if arguments.target and not GPU_ARCHITECTURE.fullmatch(arguments.target):
         parser.error("--target must be like sm_90 or gfx942")
-    device = "gpu" if arguments.target else arguments.device or manifest()["device"]
-    folder = shipped_build(arguments.target or architecture_of(device))
-    build(folder, device, arguments.target)
-    print(f"Wrote {folder}")
+    target = Target.virtual(arguments.target) if arguments.target else target_for(arguments.device)
+    try:
+        build(folder := shipped_build(target.architecture), target)
+    except CompileFailed as error:
+        if not arguments.json:
+            raise
+        print(json.dumps({"ok": False, "message": str(error)}))
+        return False
+    print(json.dumps({"ok": True, "path": str(folder)}) if arguments.json else f"Wrote {folder}")
     return True
 
 

@@ -10,7 +10,6 @@ from max.driver import Buffer
 
 from ..files import digest
 from ..prims.buffers import to_buffer
-from ..prims.executable import folded
 from ..prims.in_numpy import evaluate
 from ..prims.tensor import Tensor, dtype_named, in_order
 from .weights import Keyed, mapped
@@ -53,9 +52,9 @@ class Constants:
         offset, dtype, shape = self._index[key]
         return Keyed(key, np.ndarray(shape, dtype_named(dtype), self._data, offset))
 
-    def buffer_of(self, constant: Tensor, device: str) -> Buffer:
+    def buffer_of(self, constant: Tensor, device: str) -> Buffer | None:
         if (key := key_of(constant)) not in self._index:
-            return folded(constant, device)
+            return None
         if (key, device) not in self._buffers:
             self._buffers[key, device] = to_buffer(self.stored(key).array, device)
         return self._buffers[key, device]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..files import digest, read_json
+from .errors import raising
 from .files import (
     FORMAT,
     NAME,
@@ -18,12 +19,20 @@ from .files import (
     sources_digest,
     writing_to_cache,
 )
-from .targets import architecture_of, mismatch, target
+from .targets import machine, mismatch
 
 if TYPE_CHECKING:
+    from ..prims.target import Target
     from .model import Model
 
 _log = logging.getLogger(NAME)
+
+
+def target_for(device: str | None) -> "Target":
+    from ..runtime.devices import target_of
+
+    with raising(advice="Try 'cpu'."):
+        return target_of(device or manifest()["device"])
 
 
 def shipped_build(architecture: str) -> Path:
@@ -36,17 +45,17 @@ def _unsuitable(folder: Path, architecture: str) -> str | None:
     record = read_record(folder / "build.json")
     if record["sources"] != sources_digest():
         return "its source has been edited since it was compiled"
-    return mismatch(record["target"], target(architecture))
+    return mismatch(record["target"], machine(architecture))
 
 
-def _find_build(device: str) -> tuple[Path, dict[str, Any], int]:
+def _find_build(target: "Target") -> tuple[Path, dict[str, Any], int]:
     """Its folder, its record, and how many graphs had to be compiled."""
-    architecture, is_new = architecture_of(device), False
+    architecture, is_new = target.architecture, False
     folder = shipped_build(architecture)
     if reason := _unsuitable(folder, architecture):
-        folder = cache_folder() / "builds" / digest(target(architecture), sources_digest())
+        folder = cache_folder() / "builds" / digest(machine(architecture), sources_digest())
         with writing_to_cache(f"{NAME} must be compiled again, as {reason}"):
-            is_new = _build_unless_there(folder, device, reason)
+            is_new = _build_unless_there(folder, target, reason)
     record = read_record(folder / "build.json")
     if record["cross_compiled"]:
         _log.warning("%s: the %s build was not run when it was made; run the self-test", NAME, architecture)
@@ -57,7 +66,7 @@ def _has_record(folder: Path) -> bool:
     return read_json(folder / "build.json").get("format") == FORMAT
 
 
-def _build_unless_there(folder: Path, device: str, reason: str) -> bool:
+def _build_unless_there(folder: Path, target: "Target", reason: str) -> bool:
     import fcntl
 
     if _has_record(folder):
@@ -70,25 +79,26 @@ def _build_unless_there(folder: Path, device: str, reason: str) -> bool:
         from .building import build
 
         _log.warning("%s: compiling from source into %s, once, as %s", NAME, folder, reason)
-        build(folder, device)
+        build(folder, target)
     return True
 
 
 def load(device: str | None = None) -> "Model":
     """`device` is "cpu", "gpu" or "gpu:N"; by default, the one that the model was exported on."""
-    device = device or manifest()["device"]
-    folder, record, compiled = _find_build(device)
+    target = target_for(device)
+    folder, record, compiled = _find_build(target)
     remedy = f"Delete {folder}, and it is compiled again."
     with ThreadPoolExecutor(1) as pool:
         checks = [pool.submit(check_seal, WEIGHTS, manifest()["weights"])]
         checks += [
             pool.submit(check_seal, folder / name, seal, remedy) for name, seal in record["files"].items()
         ]
-        from .graphs import Graphs
         from .model import Model
+        from .session import PackageSession
 
-        graphs = Graphs(device)
+        session = PackageSession(target)
+        _ = session.engine  # It starts while the files are being checked.
         for check in checks:
             check.result()
-    graphs.compiled = compiled
-    return Model(graphs, folder, record)
+    session.compiled = compiled
+    return Model(session, folder, record)

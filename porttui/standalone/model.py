@@ -10,16 +10,17 @@ from max.driver import Buffer
 
 from .. import prims as px
 from ..prims.buffers import to_array, type_of
+from ..prims.builds import inputs_of
 from ..prims.evaluation import evaluating
-from ..prims.executable import Executable, KernelError
-from ..prims.schedule import Schedule
-from ..prims.tensor import Array, Tensor, Type
+from ..prims.tensor import Array, Type
+from ..runtime.executable import Executable, KernelError
 from .constants import Constants
-from .errors import InputError
+from .errors import InputError, raising
 from .files import WEIGHTS, manifest
-from .graphs import Graphs
 from .inputs import checked_buffers
 from .plans import schedule_from
+from .session import PackageSession
+from .tracing import trace
 from .weights import Weights
 
 # How many shapes of input keep their schedules.
@@ -29,26 +30,26 @@ _REMEMBERED = 64
 class Model:
     """Takes inputs by name, in order, or as one dict or list. Calls from several threads take turns."""
 
-    def __init__(self, graphs: Graphs, folder: Path, record: dict[str, Any]) -> None:
+    def __init__(self, session: PackageSession, folder: Path, record: dict[str, Any]) -> None:
         facts = manifest()
-        self.device: str = graphs.device
+        self.device: str = session.target.device
         self.build: str = facts["build"]
         # By name, the dtype and the shape. A dynamic size is its name, or None in an output.
         self.inputs = {x["name"]: (x["dtype"], tuple(x["shape"])) for x in facts["inputs"]}
         self.outputs = {x["name"]: (x["dtype"], tuple(x["shape"])) for x in facts["outputs"]}
-        self._graphs, self._lock = graphs, threading.Lock()
-        self._constants = Constants(folder / "constants.bin", record["constants"])
+        self._session, self._lock = session, threading.Lock()
+        session.constants = Constants(folder / "constants.bin", record["constants"])
         self._executable_for = lru_cache(_REMEMBERED)(self._traced)
-        graphs.read(folder / "graphs.mef")
+        session.read(folder / "graphs.mef")
         self._example: Executable | None = None
         if record["plan"] is not None:
-            self._example = Executable(schedule_from(record["plan"], self._constants), self.device)
-            self._example.load(graphs.models.__getitem__, self._constants.buffer_of)  # type: ignore[arg-type]
+            self._example = Executable(schedule_from(record["plan"], session.constants), self.device)
+            self._example.load(session.models.__getitem__, session.buffer_of)  # type: ignore[arg-type]
 
     @property
     def compiled(self) -> int:
         """How many graphs this process has compiled for it."""
-        return self._graphs.compiled
+        return self._session.compiled
 
     def __call__(self, /, *given: Any, **named: Any) -> dict[str, Array]:
         """Outputs as numpy arrays, by name."""
@@ -57,7 +58,7 @@ class Model:
     def run(self, /, *given: Any, **named: Any) -> dict[str, Buffer]:
         """Outputs as buffers that stay on the device, and can be passed back in."""
         buffers = checked_buffers(given, named, self.device)
-        with self._lock:
+        with self._lock, raising():
             try:
                 executable = self._executable_for(tuple(map(type_of, buffers)))
                 results = self._follow_data(buffers) if executable is None else _owned(executable, buffers)
@@ -73,26 +74,20 @@ class Model:
         """None if the model's shapes or branches depend on the data."""
         if self._example is not None and list(types) == self._example.schedule.inputs:
             return self._example
-        from .tracing import schedule_of, trace
-
         inputs = [px.placeholder(*t) for t in types]
         try:
             outputs = trace(self._weights, inputs)
         except px.NeedsData:
             return None
-        return self._loaded(schedule_of(inputs, outputs, self.device != "cpu", self.build))
-
-    def _loaded(self, schedule: Schedule) -> Executable:
-        executable = Executable(schedule, self.device)
-        executable.load(self._graphs.require(schedule.programs()).__getitem__, self._constants.buffer_of)
+        self._session.prepare([executable := self._session.build(inputs, outputs, self.build)])
         return executable
 
     def _follow_data(self, buffers: list[Buffer]) -> list[Buffer]:
-        from .tracing import trace
-
-        with evaluating(evaluator := _Evaluator(self)):
+        with evaluating(self._session):
             outputs = trace(self._weights, [px.placeholder(*type_of(buffer), buffer) for buffer in buffers])
-        return [t.data for t in evaluator.compute(outputs, _owned)]
+        inputs = inputs_of(outputs)
+        self._session.prepare([executable := self._session.build(inputs, outputs)])
+        return _owned(executable, [x.data for x in inputs])
 
 
 def _owned(executable: Executable, inputs: Sequence[Buffer]) -> list[Buffer]:
@@ -102,23 +97,3 @@ def _owned(executable: Executable, inputs: Sequence[Buffer]) -> list[Buffer]:
         result.copy() if slot.number < len(inputs) or slot.number in schedule.constants else result
         for slot, result in zip(schedule.results, executable(*inputs), strict=True)
     ]
-
-
-class _Evaluator:
-    """Computes on MAX the values that the trace stops at."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-
-    def compute(self, tensors: Sequence[Tensor], run: Any = None) -> list[Tensor]:
-        from ..prims.builds import inputs_of
-        from .tracing import schedule_of
-
-        inputs = inputs_of(tensors)
-        executable = self._model._loaded(schedule_of(inputs, tensors, self._model.device != "cpu", "quick"))
-        buffers = [x.data for x in inputs]
-        results = run(executable, buffers) if run else executable(*buffers)
-        return [px.placeholder(*type_of(result), result) for result in results]
-
-    def to_numpy(self, computed: Tensor) -> Array:
-        return to_array(computed.data)

@@ -6,15 +6,14 @@ from typing import Any
 from ..prims.schedule import Call, Schedule, Slot
 from ..prims.tensor import Type, dtype_named
 from .constants import Constants, key_of
+from .session import built_name
 
 
 def plan_of(schedule: Schedule) -> dict[str, Any]:
-    from .compiler import keyed
-
     def listed(slots: Iterable[Slot]) -> list[Any]:
         return [(number, dtype.name, shape) for number, (dtype, shape) in slots]
 
-    names = {program: key for key, program in keyed(schedule.programs()).items()}
+    names = {program: built_name(program) for program in schedule.programs()}
     return {
         "inputs": [(dtype.name, shape) for dtype, shape in schedule.inputs],
         "slots": schedule.slots,

@@ -1,12 +1,9 @@
-"""From model.py and the shapes of its inputs to a schedule of MAX graphs."""
+"""From model.py and the shapes of its inputs to its primitives."""
 
 import importlib
 from collections.abc import Sequence
 
 from ..prims import Declined, Tensor
-from ..prims.builds import scheduled
-from ..prims.schedule import Schedule
-from ..variants import VARIANTS
 from .errors import InputError
 from .files import NAME, manifest
 from .weights import Weights
@@ -21,7 +18,3 @@ def trace(weights: Weights, inputs: Sequence[Tensor]) -> list[Tensor]:
         shapes = ", ".join(str(list(x.shape)) for x in inputs[:8])
         raise InputError(f"The model cannot take inputs of shape {shapes}: {error}.") from error
     return [outputs[output["name"]] for output in manifest()["outputs"]]
-
-
-def schedule_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor], on_gpu: bool, build: str) -> Schedule:
-    return scheduled(inputs, outputs, on_gpu, build, dict(enumerate(VARIANTS)))

@@ -10,15 +10,15 @@ import onnx_ir as ir
 
 from porttui import progress
 from porttui.checking.compare import compare
-from porttui.compiling import CompileError, compile_ahead, prepare
 from porttui.graph.nodes import describe, op_name
 from porttui.planning.placement import signature
 from porttui.planning.port import Port
 from porttui.prims.buffers import to_buffer
-from porttui.prims.executable import KernelError
 from porttui.profiling.figures import speed_up
-from porttui.running.hybrid import summarised
 from porttui.running.steps import Segment, as_array
+from porttui.runtime.compiler import CompileError, summarised
+from porttui.runtime.executable import KernelError
+from porttui.sessions import session_for
 from porttui.tuning.timing import round_medians
 from porttui.verifying.bisecting import reference_values
 
@@ -74,7 +74,9 @@ def _ways(port: Port, node: ir.Node, variants: Sequence[str]) -> dict[str, Segme
 
 
 def hold(port: Port, contests: Sequence[Contest]) -> None:
-    compile_ahead(way.executable for contest in contests for way in contest.ways.values())
+    session_for(port.project.device).compile_ahead(
+        way.executable for contest in contests for way in contest.ways.values()
+    )
     for done, contest in enumerate(contests):
         progress.step("timing the ways to run each op", done, len(contests))
         _hold(port, contest)
@@ -87,7 +89,7 @@ def _hold(port: Port, contest: Contest) -> None:
     inputs = [to_buffer(values[value], port.project.device) for value in first.inputs]
     for name, way in contest.ways.items():
         try:
-            prepare([way.executable])
+            way.prepare()
             results = way(*inputs)
         except (CompileError, KernelError) as error:
             contest.ruled_out[name] = summarised(str(error))

@@ -8,14 +8,14 @@ import onnx_ir as ir
 
 from porttui import progress
 from porttui.checking.compare import worst_of
-from porttui.compiling import CompileError, compile_ahead, prepare
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import operands, used_values
 from porttui.planning.port import Port
-from porttui.prims.executable import KernelError
 from porttui.reference.walk import activations
-from porttui.running.hybrid import summarised
 from porttui.running.steps import Segment, as_array
+from porttui.runtime.compiler import CompileError, summarised
+from porttui.runtime.executable import KernelError
+from porttui.sessions import session_for
 from porttui.text import plural
 from porttui.verifying.judging import compare_closely
 
@@ -79,7 +79,7 @@ class Bisection:
     def _first_failure(self, runs: Sequence[Run]) -> tuple[Run, str] | None:
         progress.step(f"bisecting {plural(max(map(len, runs), default=0), 'node')}")
         segments = [segment_of(self.port, run, self.mode) for run in runs]
-        compile_ahead(segment.executable for segment in segments)
+        session_for(self.port.project.device).compile_ahead(segment.executable for segment in segments)
         while segments:  # Popped, so that only one has its weights loaded.
             segment = segments.pop(0)
             if fault := self._fault(segment):
@@ -89,7 +89,7 @@ class Bisection:
     def _fault(self, segment: Segment) -> str | None:
         values = reference_values(self.port, self.inputs, (*segment.inputs, *segment.outputs))
         try:
-            prepare([segment.executable])
+            segment.prepare()
             results = segment(*(values[value] for value in segment.inputs))
         except CompileError as error:
             return f"MAX cannot compile them together: {summarised(error.cause)}"

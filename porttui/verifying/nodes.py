@@ -8,17 +8,17 @@ import onnx_ir as ir
 
 from porttui.checking.compare import Comparison, compare, worst_of
 from porttui.checking.pictures import heat_map
-from porttui.compiling import CompileError, compile_ahead, prepare
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import operands, used_values
 from porttui.planning.checks import Check
 from porttui.planning.port import Port
-from porttui.prims.executable import KernelError
 from porttui.reference.custom_ops import register
 from porttui.reference.walk import activations
-from porttui.running.hybrid import summarised
 from porttui.running.steps import DynamicNode, FallbackNode, NodeDeclined, Segment, Step, as_array
+from porttui.runtime.compiler import CompileError, summarised
+from porttui.runtime.executable import KernelError
+from porttui.sessions import session_for
 from porttui.verifying.judging import compare_closely, is_discontinuous, is_random, picks_equals
 
 # Past this many nodes, only those that fail keep a heat-map.
@@ -52,7 +52,9 @@ class Sweep:
         register(port.project)
         chosen = [node for node in port.plan if self.only is None or node in self.only]
         steps = {node: _step(port, node) for node in chosen if port.plan[node].on_max}
-        compile_ahead(step.executable for step in steps.values() if isinstance(step, Segment))
+        session_for(port.project.device).compile_ahead(
+            s.executable for s in steps.values() if isinstance(s, Segment)
+        )
         self.ours = dict(zip(graph.inputs, self.inputs.values(), strict=True))
         self.expected = {value: x for value, x in self.ours.items() if value.is_graph_output()}
         last_use = {value: node for node in port.plan for value in (*node.outputs, *used_values(node))}
@@ -160,7 +162,7 @@ def _run(step: Step, inputs: list[Any]) -> Sequence[Any] | str:
     """The step's results, or why it has none."""
     try:
         if isinstance(step, Segment):
-            prepare([step.executable])
+            step.prepare()
             step.blame_crashes()
         return step(*inputs)
     except CompileError as error:

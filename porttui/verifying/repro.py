@@ -9,17 +9,16 @@ import numpy as np
 import onnx_ir as ir
 
 from porttui.checking.compare import TOLERANCES
-from porttui.compiling.packages import precompiled
 from porttui.errors import PorttuiError
 from porttui.files import PARTIAL
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import describe, op_name
 from porttui.planning.port import Port
 from porttui.prims.in_numpy import evaluate
-from porttui.prims.packages import copy_package, packages_of
 from porttui.reference.custom_ops import register
+from porttui.runtime.packages import copy_package, packages_of, precompiled
 from porttui.text import numbered
-from porttui.toolchain import TEMPLATES, version
+from porttui.toolchain import TEMPLATES, cache_folder, version
 from porttui.verifying.bisecting import reference_values, segment_of
 from porttui.verifying.recording import as_python
 
@@ -60,7 +59,7 @@ def write_repro(port: Port, nodes: list[ir.Node], inputs: Arrays, folder: Path) 
         )
 
     packages = packages_of([call.program])
-    lines = as_python(call.program, {package: precompiled(package) for package in packages})
+    lines = as_python(call.program, {package: precompiled(package, cache_folder()) for package in packages})
     about = [f"{op_name(n)}({', '.join(describe(v) for v in n.inputs if v is not None)})" for n in nodes]
     limits = [
         port.tolerance_of(nodes[-1]) or TOLERANCES.get(wanted[s.number].dtype.name, 0) for s in call.outputs

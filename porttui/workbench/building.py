@@ -1,14 +1,15 @@
 """Compile extensions for the signatures that the model uses."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from porttui import prims as px
 from porttui.extensions.composition import Composition
 from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Verdict
-from porttui.workbench.compiler import BuildFailed, Diagnostic, diagnostic
+from porttui.runtime.mojo import BuildFailed, Diagnostic, diagnostic
+from porttui.runtime.packages import precompiled
+from porttui.toolchain import cache_folder
 from porttui.workbench.direct import Shim
 from porttui.workbench.libraries import BuildKind
 from porttui.workbench.shim import build_shim, launches_on
@@ -50,13 +51,12 @@ def _syntax_errors(trial: Trial) -> list[Diagnostic]:
             if isinstance(error := reason.__cause__, SyntaxError):
                 return [diagnostic(extension.file, error.lineno or 1, error.offset or 1, error.msg)]
         return []
-    from porttui.compiling.failures import MojoError
-    from porttui.compiling.packages import precompiled
-
     try:
-        precompiled(extension.folder)
-    except MojoError as failure:
-        return [asdict(found) | {"file": found.file or str(extension.file)} for found in failure.diagnostics]
+        precompiled(extension.folder, cache_folder())
+    except BuildFailed as failure:
+        return [
+            found if found["line"] else found | {"file": str(extension.file)} for found in failure.diagnostics
+        ]
     return []
 
 

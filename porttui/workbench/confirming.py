@@ -8,10 +8,10 @@ from porttui import progress
 from porttui.extensions import Extension
 from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Verdict
+from porttui.runtime.mojo import diagnostic
 from porttui.workbench import graph_runs
 from porttui.workbench.building import compile_failure
 from porttui.workbench.cases import Case
-from porttui.workbench.compiler import diagnostic
 from porttui.workbench.graph_runs import Run
 from porttui.workbench.judging import Finding, judge
 from porttui.workbench.sandbox import Died, Raised, Sandbox

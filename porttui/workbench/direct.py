@@ -16,9 +16,9 @@ from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Verdict
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.tensor import in_order
+from porttui.runtime.mojo import Diagnostic, diagnostic
 from porttui.workbench import guarded
 from porttui.workbench.cases import Case
-from porttui.workbench.compiler import Diagnostic, diagnostic
 from porttui.workbench.guarded import Array
 from porttui.workbench.judging import Finding, judge
 from porttui.workbench.sandbox import Died, Raised, Sandbox

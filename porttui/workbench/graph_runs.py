@@ -9,16 +9,19 @@ from pathlib import Path
 import onnx_ir as ir
 
 from porttui import prims as px
-from porttui.compiling import CompileError, Executable, MaxEvaluator, build, prepare
-from porttui.compiling.compiler import compiled
 from porttui.extensions import Extension, apply_fusions, load_extensions
 from porttui.extensions.extension import declared_type, results
 from porttui.graph.model import Model
 from porttui.importing import load_model
 from porttui.prims.buffers import device_named, to_array, to_buffer
+from porttui.prims.builds import inputs_of
 from porttui.prims.evaluation import evaluating
-from porttui.prims.tensor import in_order
+from porttui.prims.target import Target
 from porttui.project import load_project
+from porttui.runtime.compiler import CompileError
+from porttui.runtime.executable import Executable
+from porttui.runtime.session import Session
+from porttui.sessions import session_for
 from porttui.workbench.cases import Case
 from porttui.workbench.guarded import Array, median_milliseconds
 from porttui.workbench.signatures import builtin_outputs
@@ -60,28 +63,34 @@ def _trace(run: Run, arrays: Sequence[Array | None] = ()) -> tuple[list[px.Tenso
     return [x for x in inputs if x is not None and x.op == "input"], outputs
 
 
-class _Interrupt(MaxEvaluator):
+@dataclass
+class _Interrupt:
     """Stops a trace where it needs data, and keeps what it would have run."""
 
+    session: Session
     executable: Executable | None = None
 
     def compute(self, tensors: Sequence[px.Tensor]) -> list[px.Tensor]:
-        self.executable = build([t for t in in_order(tensors) if t.op == "input"], tensors, self.device)
+        self.executable = self.session.build(inputs_of(tensors), tensors)
+        raise px.NeedsData
+
+    def to_numpy(self, computed: px.Tensor) -> Array:
         raise px.NeedsData
 
 
-def _executable(run: Run, label: int) -> Executable | None:
-    interrupt = _Interrupt(run.device)
+def _executable(session: Session, run: Run, label: int) -> Executable | None:
+    interrupt = _Interrupt(session)
     with px.labelled(label), evaluating(interrupt), contextlib.suppress(px.NeedsData, px.Declined):
-        return build(*_trace(run), run.device)
+        return session.build(*_trace(run))
     return interrupt.executable
 
 
 def compile_all(runs: Sequence[Run]) -> dict[int, str]:
     """One compile for all of them. Returns MAX's error by the position of each run that has one."""
-    executables = [_executable(run, position) for position, run in enumerate(runs)]
+    session = session_for(runs[0].device if runs else "cpu")
+    executables = [_executable(session, run, position) for position, run in enumerate(runs)]
     try:
-        prepare(filter(None, executables))
+        session.prepare(filter(None, executables))
     except CompileError as error:
         return error.causes or dict.fromkeys(range(len(runs)), error.cause)
     return {}
@@ -89,23 +98,24 @@ def compile_all(runs: Sequence[Run]) -> dict[int, str]:
 
 def compile_for(runs: Sequence[Run], architecture: str) -> str | None:
     """MAX's error, if they do not compile for a GPU that need not be here."""
-    executables = filter(None, (_executable(run, 0) for run in runs))
+    session = session_for(Target.virtual(architecture))
+    executables = filter(None, (_executable(session, run, 0) for run in runs))
     programs = dict.fromkeys(
         program for executable in executables for program in executable.schedule.programs()
     )
     named = {f"graph_{i}": program for i, program in enumerate(programs)}
-    with compiled(named, "gpu", architecture) as (_, errors):
+    with session.compiled_once(named) as (_, errors):
         return next(iter(errors.values()), None)
 
 
 def outputs_of(run: Run) -> list[Array] | None:
     """None if the lowering declines this case."""
-    with evaluating(MaxEvaluator(run.device)):
+    with evaluating(session_for(run.device)):
         try:
             _, outputs = _trace(run, run.case.arrays()[0])
         except px.Declined:
             return None
-    return [to_array(y.data).copy() for y in MaxEvaluator(run.device).compute(outputs)]
+    return [to_array(y.data).copy() for y in session_for(run.device).compute(outputs)]
 
 
 def time_of(run: Run) -> float | None:
@@ -114,6 +124,7 @@ def time_of(run: Run) -> float | None:
         inputs, outputs = _trace(run, run.case.arrays()[0])
     except (px.Declined, px.NeedsData):
         return None
-    prepare([executable := build(inputs, outputs, run.device)])
+    session = session_for(run.device)
+    session.prepare([executable := session.build(inputs, outputs)])
     buffers, device = [x.data for x in inputs], device_named(run.device)
     return median_milliseconds(lambda: (executable(*buffers), device.synchronize()))

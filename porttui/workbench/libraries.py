@@ -8,8 +8,9 @@ from typing import Literal
 
 from porttui.files import digest, file_digest, read_json, replacing, write_json
 from porttui.project.settings import results_folder
+from porttui.runtime.mojo import BuildFailed, BuildTooLong
 from porttui.toolchain import cache_folder, host_target, version
-from porttui.workbench.compiler import BuildFailed, BuildTooLong, Package, Program, mojo_build
+from porttui.workbench.compiler import Package, ShimSources, mojo_build
 from porttui.workbench.stand_ins import is_users_own, lines_of, with_max, with_stand_ins
 
 # Only a quick build may use the stand-ins, as a real graph follows it.
@@ -25,10 +26,10 @@ def start_build(
 ) -> tuple[Path, Future[None]]:
     """The library's path, and its build, which may be running already. That raises BuildFailed."""
     flags = _SHARED + _SANITIZED * (kind == "sanitized")
-    program = with_max(source, packages)
+    exact = with_max(source, packages)
     light = with_stand_ins(source, packages) if kind == "quick" else None
     contents = [sorted(package.sources.items()) for package in packages]
-    support = [each and each.support for each in (program, light)]
+    support = [each and each.support for each in (exact, light)]
     name = digest(source, contents, support, flags, version("mojo"), host_target())
     library = cache_folder() / "shims" / f"{name}.so"
 
@@ -38,7 +39,7 @@ def start_build(
             return
         # In the cache, where `porttui clean` finds what a cancelled build leaves.
         with replacing(library) as partial, tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            _build(program, light, Path(folder), partial, flags)
+            _build(exact, light, Path(folder), partial, flags)
             write_json(library.with_suffix(".json"), {"digest": file_digest(partial)})
 
     if library in _started:
@@ -49,10 +50,12 @@ def start_build(
     return library, building
 
 
-def _build(program: Program, light: Program | None, scratch: Path, output: Path, flags: list[str]) -> None:
+def _build(
+    exact: ShimSources, light: ShimSources | None, scratch: Path, output: Path, flags: list[str]
+) -> None:
     """With the stand-ins if they fit. A line that they did not fit spares later edits the attempt."""
-    lines = lines_of(program.packages)
-    folders = [str(package.folder) for package in program.packages]
+    lines = lines_of(exact.packages)
+    folders = [str(package.folder) for package in exact.packages]
     misfits = cache_folder() / "shims" / f"{digest(folders, light and light.support)}.misfit.json"
     misfit = None
     if light and read_json(misfits).get("line") not in lines.values():
@@ -64,7 +67,7 @@ def _build(program: Program, light: Program | None, scratch: Path, output: Path,
                 raise
             first = failure.diagnostics[0]
             misfit = lines.get((Path(first["file"]), first["line"]))
-    mojo_build(program, scratch / "max", output, flags)
+    mojo_build(exact, scratch / "max", output, flags)
     if misfit:
         write_json(misfits, {"line": misfit})
 

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, Self, TypeVar
 
 from porttui import progress
-from porttui.worker.client import describe_exit
+from porttui.errors import describe_exit
 
 MAX_OUTPUT_BYTES = 2**20
 KEPT_OUTPUT_BYTES = 2**15

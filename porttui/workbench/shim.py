@@ -13,8 +13,9 @@ from porttui import prims as px
 from porttui.extensions.declarations import Declaration
 from porttui.extensions.kernel import MojoKernel
 from porttui.files import digest
+from porttui.runtime.mojo import BuildFailed
 from porttui.toolchain import TEMPLATES
-from porttui.workbench.compiler import BuildFailed, Package, mojo_build, package_name
+from porttui.workbench.compiler import Package, mojo_build, package_name
 from porttui.workbench.guarded import MESSAGE_BYTES
 from porttui.workbench.libraries import BuildKind, remember, start_build
 from porttui.workbench.stand_ins import with_max
@@ -171,7 +172,7 @@ def launches_on(instances: Sequence[Instance], accelerator: str) -> bool:
     with tempfile.TemporaryDirectory(prefix="porttui-") as name, _blaming_the_signature(instances[0]):
         (made := Path(name) / "made").mkdir()
         flags = ["--emit", "asm", "--target-accelerator", accelerator]
-        program = with_max(_source(instances, "gpu"), _packages(instances))
-        mojo_build(program, Path(name), made / "host.s", flags)
+        shim = with_max(_source(instances, "gpu"), _packages(instances))
+        mojo_build(shim, Path(name), made / "host.s", flags)
         # Beside the host's assembly, there is a file for each GPU function.
         return len(list(made.iterdir())) > 1

@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from porttui.runtime.mojo import BuildFailed
 from porttui.toolchain import KERNEL_LIBRARY, TEMPLATES
-from porttui.workbench.compiler import SUPPORT_PACKAGE, BuildFailed, Package, Program
+from porttui.workbench.compiler import SUPPORT_PACKAGE, Package, ShimSources
 
 Lines = dict[tuple[Path, int], str]
 
@@ -31,12 +32,12 @@ def _support(*modules: str) -> dict[str, str]:
     return {f"{name}.mojo": (folder / f"{name}.mojo").read_text() for name in ("words", *modules)}
 
 
-def with_max(shim: str, packages: Sequence[Package]) -> Program:
+def with_max(shim: str, packages: Sequence[Package]) -> ShimSources:
     names = f"{_MAX_CONTEXT}\nfrom .max_tensors import {_ARGUMENTS}\n"
-    return Program(shim, list(packages), {"__init__.mojo": names, **_support("max_tensors")})
+    return ShimSources(shim, list(packages), {"__init__.mojo": names, **_support("max_tensors")})
 
 
-def with_stand_ins(shim: str, packages: Sequence[Package]) -> Program:
+def with_stand_ins(shim: str, packages: Sequence[Package]) -> ShimSources:
     """The same lines at the same numbers, with some imports taken from the shim's own package."""
     needs_context = any(_uses_context(text) for _, sources in packages for text in sources.values())
 
@@ -54,7 +55,7 @@ def with_stand_ins(shim: str, packages: Sequence[Package]) -> Program:
         "tasks.mojo": (KERNEL_LIBRARY / "primitives" / "tasks.mojo").read_text(),
         **_support("context", "loops", "tensors"),
     }
-    return Program(shim, changed, support)
+    return ShimSources(shim, changed, support)
 
 
 def _uses_context(text: str) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import secrets
 import selectors
 import signal
@@ -14,13 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from porttui.errors import CANCELLED, CHECK_FAILED, FREE_SPACE, PorttuiError
+from porttui.errors import CANCELLED, CHECK_FAILED, PorttuiError, describe_exit
 from porttui.progress import Event
 from porttui.worker.processes import end_job, marked_environment
 
 # Of what the model, its kernels and the tools print, this much reaches the listener.
 MAX_OUTPUT_BYTES = 64 * 1024
-_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 
 
 class Job:
@@ -129,19 +127,3 @@ class Job:
             else "`porttui doctor` checks the tools."
         )
         raise PorttuiError(f"The worker process died ({how}) at: {doing}.", hint, CHECK_FAILED)
-
-
-def raise_if_interrupted(tool: str, status: int, printed: str) -> None:
-    """A tool that was killed or had no room to write says nothing about its input, so no failure is kept."""
-    if status and (cause := _NO_ROOM.search(printed)):
-        raise PorttuiError(f"{tool} could not write its files: {cause[0]}.", FREE_SPACE)
-    if -status in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGXFSZ):
-        message = f"{tool} was stopped ({describe_exit(status)})."
-        raise PorttuiError(message, "Check free memory and disk, and try again.", CHECK_FAILED)
-
-
-def describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exit code {status}"
-    names = {sign.value: sign.name for sign in signal.Signals}  # The real-time ones have none.
-    return f"{names.get(-status, f'signal {-status}')}: {signal.strsignal(-status)}"

@@ -17,7 +17,7 @@ from helpers import porttui
 from onnx_models import normal
 
 import porttui as api
-from porttui.compiling.compiler import totals
+from porttui.sessions import session_for
 
 MODEL = """
 import torch
@@ -106,7 +106,7 @@ def test_a_cache_that_cannot_be_written_is_a_package_error(exported):
         import os, numpy as np, convnet
         os.environ["CONVNET_CACHE"] = os.path.abspath("README.md")
         model = convnet.load()
-        model._graphs.models.clear()
+        model._session.models.clear()
         model(np.zeros((2, 3, 9, 9), "f4"))
     """
     last = python(exported, code, returns=1).stderr.splitlines()[-1]
@@ -204,12 +204,12 @@ def unfinished(project, tmp_path_factory):
 
 def test_the_hybrid_stands_in_for_the_module_at_any_size(unfinished, net):
     assert isinstance(unfinished, torch.nn.Module) and unfinished.nodes["fallback"] == 3
-    compiled = totals.graphs
+    compiled = session_for().compiled
     for shape in SHAPES:
         image = torch.from_numpy(normal(*shape))
         torch.testing.assert_close(unfinished(image), net(image), atol=1e-5, rtol=0)
     torch.testing.assert_close(unfinished(gain=2.0, image=image), net(image), atol=1e-5, rtol=0)
-    assert totals.graphs == compiled
+    assert session_for().compiled == compiled
 
 
 def test_the_module_refuses_what_it_would_get_wrong(unfinished):

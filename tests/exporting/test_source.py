@@ -29,6 +29,7 @@ from porttui.jobs import init, scaffold
 from porttui.planning.port import Port, open_port
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.program import source_digest
+from porttui.prims.target import CPU
 from porttui.prims.tensor import in_order
 from porttui.running.dynamic import compiled_per_size, dynamic_port, port_for
 from porttui.tracing import weight
@@ -85,7 +86,7 @@ class Generated:
             sys.path.remove(str(folder))
 
     def traces(self, port):
-        own, weights = (importlib.import_module(f"{self.name}.{m}") for m in ("prims", "runtime.weights"))
+        own, weights = (importlib.import_module(f"{self.name}.{m}") for m in ("prims", "standalone.weights"))
         inputs = [own.placeholder(x.dtype, x.shape) for x in port.model.inputs.values()]
         w = weights.Weights({name: own.constant(array) for name, array in self.weights.items()})
         return inputs, list(self.forward(w, *inputs).values())
@@ -167,7 +168,7 @@ def test_kernels_and_compositions_follow_dynamic_sizes(tmp_path):
     generated = Generated(port)
     generated.check(port)
     generated.check(port_for(port, {"x": normal(5, 2, 4, 4), "grid": normal(5, 3, 3, 2)}))
-    [note] = compiled_per_size(port, on_gpu=False)
+    [note] = compiled_per_size(port, CPU)
     assert note.startswith("Softsign compiles again for each size")
 
 

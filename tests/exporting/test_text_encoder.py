@@ -42,8 +42,8 @@ def test_texts_of_different_lengths_are_pooled_without_their_padding(exported):
     texts = [[1, 2, 3, 4, 5], [7], [9, 0, 9]]
     code = f"""
         import encoder
-        from encoder.runtime.embedding import embed
-        from encoder.runtime.files import manifest
+        from encoder.standalone.embedding import embed
+        from encoder.standalone.files import manifest
         print(embed(encoder.load(), {texts}, **manifest()["embeddings"]).tolist())
     """
     means = np.stack([TABLE[text].mean(0) for text in texts])

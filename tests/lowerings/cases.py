@@ -10,13 +10,14 @@ import onnx_ir as ir
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from porttui import compiling, tracing
 from porttui import prims as px
+from porttui import tracing
 from porttui.checking.compare import compare
 from porttui.prims.buffers import to_buffer
 from porttui.prims.evaluation import evaluating
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.tensor import in_order
+from porttui.sessions import session_for
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -79,7 +80,7 @@ class Case:
         return [evaluator.to_numpy(y) for y in evaluator.compute(outputs)]
 
     def on_max(self):
-        return self.run_with(compiling.MaxEvaluator(), lambda x: to_buffer(x, "cpu"))
+        return self.run_with(session_for(), lambda x: to_buffer(x, "cpu"))
 
     def check(self, results):
         for actual, expected in zip(results, self.expected(), strict=True):
@@ -111,7 +112,7 @@ class _Rehearsal:
     def compute(self, tensors):
         steps = in_order(tensors)
         inputs = [t for t in steps if t.op == "input"]
-        self.executables.append(compiling.build(inputs, tensors))
+        self.executables.append(session_for().build(inputs, tensors))
         known = {t: t.data for t in inputs}
         known |= {t: np.zeros(t.shape, t.dtype) for t in steps if t.op == "result"}
         return [px.placeholder(x.dtype, x.shape, x) for x in evaluate(tensors, known)]
@@ -125,4 +126,4 @@ def compile_together(cases):
     rehearsal = _Rehearsal()
     for case in cases:
         case.run_with(rehearsal, np.asarray)
-    compiling.prepare(rehearsal.executables)
+    session_for().prepare(rehearsal.executables)

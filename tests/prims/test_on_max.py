@@ -8,12 +8,12 @@ import pytest
 from prims import prim_cases
 
 from porttui import prims as px
-from porttui.compiling import Executable, build, prepare
 from porttui.prims.buffers import to_array, to_buffer
-from porttui.prims.executable import KernelError
 from porttui.prims.generic import op_by_op
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.passes import simplify
+from porttui.runtime.executable import Executable, KernelError
+from porttui.sessions import session_for
 from porttui.toolchain import KERNEL_LIBRARY
 
 
@@ -85,7 +85,7 @@ def test_quick_build():
     executable = quick(trace)
     tuned = ("conv", "depthwise", "winograd", "expansion", "attention", "blend", "layer_norm")
     assert {f"porttui_{name}" for name in tuned} <= kernels_of(executable)
-    prepare([executable])
+    session_for().prepare([executable])
     check(trace, executable)
 
 
@@ -97,9 +97,9 @@ def test_optimised_build():
     )
     x = trace.input(np.array(prim_cases.SPECIAL, np.float32))
     trace.results["fused NaN"] = px.minimum(px.apply("tanh", px.apply("relu", x)), 0.5)
-    executable = build(list(trace.given), list(trace.results.values()), mode="optimised")
+    executable = session_for().build(list(trace.given), list(trace.results.values()), mode="optimised")
     assert len(executable.schedule.calls) == 1
-    prepare([executable])
+    session_for().prepare([executable])
     check(trace, executable)
 
 
@@ -125,16 +125,17 @@ def test_dense_kernels_with_the_other_vector_width(tmp_path):
         for call in executable.schedule.calls
     ]
     assert any(package in program.sources() for program in executable.schedule.programs())
-    prepare([executable])
+    session_for().prepare([executable])
     check(trace, executable)
 
 
 def test_an_index_out_of_range_is_an_error():
     x, indices = px.placeholder(np.float32, (3, 2)), px.placeholder(np.int64, (1,))
     executables = [
-        build([x, indices], [y]) for y in (px.gather(x, indices, 0), px.scatter(x, indices, x[:1]))
+        session_for().build([x, indices], [y])
+        for y in (px.gather(x, indices, 0), px.scatter(x, indices, x[:1]))
     ]
-    prepare(executables)
+    session_for().prepare(executables)
     for executable in executables:
         with pytest.raises(KernelError, match="out of bounds"):
             executable(to_buffer(np.zeros((3, 2), np.float32)), to_buffer(np.array([3])))

@@ -16,6 +16,7 @@ from porttui.prims.passes.layout import sink_transposes
 from porttui.prims.passes.patterns import recognise_patterns
 from porttui.prims.passes.projections import merged_projections
 from porttui.prims.passes.rewriting import merge_duplicates, run_time_order
+from porttui.prims.target import CPU, Target
 
 
 def work(outputs):
@@ -187,4 +188,8 @@ def test_a_division_by_zero_is_not_folded_into_weights():
 def test_a_gpu_keeps_maxs_own_products():
     t = Trace()
     y = conv(t, t.random(1, 3, 8, 8)) @ t.weight(8, 2)
-    assert {"conv", "matmul"} <= work(simplify([y], on_gpu=True)).keys()
+    for_gpu, for_cpu = (simplify([y], target, optimised=True) for target in (Target.virtual("sm_90"), CPU))
+    assert (work(for_gpu)["conv"], work(for_gpu)["matmul"]) == (1, 1)
+    assert not any(step.op == "custom" for step in run_time_order(for_gpu))
+    assert work(for_cpu)["porttui_conv"] == 2 and not {"conv", "matmul"} & work(for_cpu).keys()
+    assert_same(t, [y], for_gpu)

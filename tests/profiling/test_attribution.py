@@ -151,11 +151,11 @@ def test_gpu_time_goes_to_the_range_that_launched_it():
 
     ranges = (0, 20, "porttui:0 segment"), (2, 4, "conv [n0]", 1), (3, 6, "slow [n3]", 2)
     launched = [work(10, 30, 1, 3), work(40, 20, 2, 3), work(70, 5, None, 0)]
-    costs = attribute(trace_of("port", *ranges, work=launched), "port", UNITS, on_gpu=True).costs
+    costs = attribute(trace_of("port", *ranges, work=launched), "port", UNITS, by_gpu_time=True).costs
     times = {piece.nodes or piece: cost.ms for piece, cost in costs.items() if cost.ms}
     assert times == {(0,): 30, (3,): 20, UNATTRIBUTED: 5, IDLE: 45}
     with pytest.raises(PorttuiError, match="no GPU work"):
-        attribute(trace_of("port", *ranges), "port", UNITS, on_gpu=True)
+        attribute(trace_of("port", *ranges), "port", UNITS, by_gpu_time=True)
 
 
 @pytest.mark.parametrize("rounds", [FEWEST_ROUNDS, 16, 60])

@@ -26,6 +26,7 @@ from porttui.planning.port import open_port
 from porttui.planning.report import publish
 from porttui.planning.results import save_result
 from porttui.project.trust import trust
+from porttui.runtime import mojo
 from porttui.tui.snapshot import Snapshot, read_whole
 from porttui.workbench import compiler, libraries
 
@@ -91,12 +92,10 @@ def test_a_damaged_shim_is_built_again(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("ending", ["kill -KILL $$", "echo No space left on device; exit 1"])
 def test_a_compiler_that_is_stopped_does_not_fail_the_kernel(tmp_path, monkeypatch, ending):
-    (stopped := tmp_path / "mojo").write_text(f"#!/bin/sh\n{ending}\n")
-    stopped.chmod(0o755)
-    monkeypatch.setattr(compiler, "mojo_executable", lambda: str(stopped))
+    monkeypatch.setattr(mojo, "_START", f"import os; os.execlp('sh', 'sh', '-c', {ending!r})")
     with pytest.raises(PorttuiError, match=r"SIGKILL|No space"):
-        program = compiler.Program("", [compiler.Package(tmp_path, {})], {})
-        compiler.mojo_build(program, tmp_path, tmp_path / "out", [])
+        shim = compiler.ShimSources("", [compiler.Package(tmp_path, {})], {})
+        compiler.mojo_build(shim, tmp_path, tmp_path / "out", [])
 
 
 @pytest.mark.parametrize("command", [["use", "Relu", "torch"], ["scaffold", "Relu"], ["report"]])

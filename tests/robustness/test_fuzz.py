@@ -16,7 +16,6 @@ from onnx_models import normal, project_of, save_onnx
 from PIL import Image
 from robustness import subject
 
-from porttui.compiling.failures import read_diagnostics
 from porttui.errors import PorttuiError
 from porttui.extensions.declarations import declarations
 from porttui.extensions.manifest import Manifest, read_manifest
@@ -25,8 +24,8 @@ from porttui.graph.selection import Selectors, resolve
 from porttui.importing import load_model
 from porttui.importing.inputs import load_inputs
 from porttui.jobs import report
+from porttui.runtime.mojo import read_diagnostics
 from porttui.toolchain import TEMPLATES
-from porttui.workbench.compiler import _errors, _on_users_line
 
 many = settings(max_examples=200)
 
@@ -71,9 +70,8 @@ record = st.fixed_dictionaries(
 @many
 @given(st.lists((record | anything).map(json.dumps) | st.text(), max_size=3).map("\n".join))
 def test_any_compiler_output_gives_diagnostics(output):
-    found = [vars(d) for d in read_diagnostics(output, Path("/built"), Path("/mine"))]
+    found = read_diagnostics(output, {Path("/built"): Path("/mine")})
     assert found
-    found += [_on_users_line(e, {Path("/built"): Path("/mine")}, (Path("/mine"), 0)) for e in _errors(output)]
     assert all(list(map(type, entry.values())) == [str, int, int, str] for entry in found)
 
 

@@ -10,12 +10,13 @@ from onnx_models import normal, save_onnx
 
 from porttui import prims as px
 from porttui.checking.compare import compare
-from porttui.compiling import build, store
-from porttui.compiling.compiler import compile_into_store
 from porttui.errors import PorttuiError
 from porttui.prims.buffers import to_array, to_buffer
+from porttui.prims.target import CPU, Target
 from porttui.running import Hybrid, open_port
 from porttui.running.steps import as_torch
+from porttui.runtime.store import Store
+from porttui.sessions import session_for
 from porttui.toolchain import cache_folder
 
 # Each takes and gives f32[1,4,6,6].
@@ -109,24 +110,24 @@ def test_a_shape_passed_as_a_value_is_never_reused(tmp_path):
     assert hybrid.port.counts()["fallback"] == 0
 
 
-def test_a_damaged_cache_counts_as_missing(tmp_path, monkeypatch):
+def test_a_damaged_cache_counts_as_missing(tmp_path):
     hybrid = Hybrid(open_port(project(tmp_path, SMALL, SHAPES)))
     hybrid.prepare()
-    key = store.key_of(hybrid.segments[0].executable.schedule.programs()[0], "cpu")
+    store = hybrid.session.store
+    key = store.key_of(hybrid.segments[0].executable.schedule.programs()[0])
     copy, bundle = tmp_path / "cache", store.bundle_of(key)
     for file in (bundle, cache_folder() / "graphs" / f"{key}.json"):
         (copy / file.parent.name).mkdir(parents=True)
         shutil.copy(file, copy / file.parent.name)
-    monkeypatch.setenv("PORTTUI_CACHE", str(copy))
-    assert store.is_compiled(key)
+    assert Store(copy, CPU).bundle_of(key)
     os.truncate(copy / "bundles" / bundle.name, 1000)
-    assert not store.is_compiled(key)
+    assert not Store(copy, CPU).bundle_of(key)
 
 
 def kernel_program(folder):
     """A call of a kernel that takes no tensor."""
     [result] = px.custom(px.Kernel(folder, "ones"), [], [(np.float32, [4])])
-    [program] = build([], [result]).schedule.programs()
+    [program] = session_for().build([], [result]).schedule.programs()
     return program
 
 
@@ -137,11 +138,18 @@ def test_a_kernel_with_no_inputs_is_scheduled(tmp_path):
 def test_an_error_is_not_stored_for_the_source_before_an_edit(tmp_path, monkeypatch):
     monkeypatch.setenv("PORTTUI_CACHE", str(tmp_path / "cache"))
     (source := tmp_path / "__init__.mojo").write_text("")
-    key = store.key_of(program := kernel_program(tmp_path), "cpu")
+    session = session_for()
+    key = session.name_of(program := kernel_program(tmp_path))
     source.write_text("def (")
     with pytest.raises(PorttuiError, match="edited while it compiled"):
-        compile_into_store({key: program}, "cpu")
-    assert store.failure_of(key) is None
+        session.compile({key: program})
+    assert session.store.failure_of(key) is None
+
+
+def test_each_target_has_keys_of_its_own(tmp_path):
+    targets = [CPU, Target("gpu", "sm_90"), Target("gpu", "sm_80"), Target.virtual("sm_90")]
+    assert len({Store(tmp_path, target).key_of(kernel_program(tmp_path)) for target in targets}) == 4
+    assert CPU.key == "cpu"  # As in the caches that users have.
 
 
 def test_a_missing_gpu_is_a_missing_tool(tmp_path):

@@ -3,9 +3,11 @@ import re
 import pytest
 
 from porttui.jobs import build
+from porttui.runtime import mojo
+from porttui.runtime.mojo import BuildFailed, diagnostic
 from porttui.toolchain import TEMPLATES
 from porttui.workbench import compiler, libraries
-from porttui.workbench.compiler import BuildFailed, Package, diagnostic
+from porttui.workbench.compiler import Package
 from porttui.workbench.stand_ins import is_users_own, lines_of, with_max, with_stand_ins
 from porttui.workbench.testing import first_stage, second_stage
 
@@ -160,7 +162,12 @@ def test_what_only_the_stand_ins_accept_neither_builds_nor_passes(bench):
         assert verdict["reason"] == "compile" and "_sizes" in line
 
 
-def test_a_build_is_limited_by_cpu_time_not_by_the_clock(monkeypatch):
-    monkeypatch.setattr(compiler, "MAX_SECONDS", 0.5)
-    assert compiler._run_within_limit(["sleep", "1.5"]).returncode == 0
-    assert compiler._run_within_limit(["sh", "-c", "while :; do :; done"]) is None
+def test_a_build_is_limited_by_cpu_time_not_by_the_clock(tmp_path, monkeypatch):
+    monkeypatch.setattr(mojo, "MAX_SECONDS", 1)
+    (tmp_path / "main.mojo").write_text(
+        "def main():\n    comptime for i in range(10**9):\n        print(i)\n"
+    )
+    with pytest.raises(mojo.BuildTooLong, match="1 CPU seconds"):
+        mojo.compile_mojo(["build", tmp_path / "main.mojo", "-o", tmp_path / "out"], {tmp_path: tmp_path})
+    monkeypatch.setattr(mojo, "_START", "import time; time.sleep(1.5)")
+    assert mojo.run_mojo([]).returncode == 0

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from helpers import porttui
 
-from porttui.worker.client import describe_exit
+from porttui.errors import describe_exit
 
 STUCK = """
 import ctypes, os, pathlib, subprocess

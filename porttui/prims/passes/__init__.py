@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from ..target import CPU, Target
 from ..tensor import Tensor
 from .attention import fuse_attention
 from .blending import fuse_blends
@@ -16,7 +17,7 @@ from .rewriting import merge_duplicates
 
 def simplify(
     outputs: Sequence[Tensor],
-    on_gpu: bool = False,
+    target: Target = CPU,
     variants: Mapping[int, str] | None = None,
     optimised: bool = False,
 ) -> list[Tensor]:
@@ -29,10 +30,10 @@ def simplify(
     variants = variants or {}
     builtin = {label for label, variant in variants.items() if variant == "builtin"}
     result = recognise_patterns(merge_duplicates(sink_transposes(outputs)))
-    if not on_gpu:
+    if target.vendor == "cpu":
         result = sink_transposes(fuse_attention(result, builtin))
         result = use_dense_kernels(fuse_blends(merge_duplicates(result)), variants, optimised)
         result = use_norm_kernel(result, builtin)
     result = decompose(result)
     # The quick build copies every view in this way.
-    return copy_at_edges(result) if optimised and not on_gpu else result
+    return copy_at_edges(result) if optimised and target.vendor == "cpu" else result

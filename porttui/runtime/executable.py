@@ -5,11 +5,11 @@ from typing import Any
 
 from max.driver import Buffer
 
-from .buffers import aligned, max_dtype, to_buffer
-from .in_numpy import evaluate
-from .program import Program
-from .schedule import Call, Schedule, Slot
-from .tensor import Tensor
+from ..lifetimes import freed_after
+from ..prims.buffers import max_dtype
+from ..prims.program import Program
+from ..prims.schedule import Call, Schedule, Slot
+from ..prims.tensor import Tensor
 
 # A slot's number, and the dtype and shape to view it as, unless it has them already.
 _Read = tuple[int, tuple[Any, tuple[int, ...]] | None]
@@ -21,10 +21,6 @@ class KernelError(Exception):
     def __init__(self, message: str, labels: tuple[int, ...]) -> None:
         super().__init__(message)
         self.labels = labels
-
-
-def folded(constant: Tensor, device: str) -> Buffer:
-    return to_buffer(aligned(evaluate([constant])[0]), device)
 
 
 class Executable:
@@ -39,9 +35,7 @@ class Executable:
     def is_loaded(self) -> bool:
         return self._steps is not None
 
-    def load(
-        self, model_of: Callable[[Program], Any], buffer_of: Callable[[Tensor, str], Buffer] = folded
-    ) -> None:
+    def load(self, model_of: Callable[[Program], Any], buffer_of: Callable[[Tensor, str], Buffer]) -> None:
         """Fold the weights, and bind each call to its compiled `max.engine.Model`."""
         schedule = self.schedule
         self._start: list[Any] = [None] * schedule.slots
@@ -54,17 +48,13 @@ class Executable:
         def reads(slots: Iterable[Slot]) -> list[_Read]:
             return [(n, None if held[n] == t else (max_dtype(t.dtype), t.shape)) for n, t in slots]
 
-        last_use = {
-            s.number: i for i, call in enumerate(schedule.calls) for s in (*call.outputs, *call.inputs)
-        }
-        for slot in schedule.results:
-            last_use.pop(slot.number, None)
-        models = {program: model_of(program) for program in schedule.programs()}
+        uses = ([slot.number for slot in (*call.outputs, *call.inputs)] for call in schedule.calls)
+        freed = freed_after(uses, kept=(slot.number for slot in schedule.results))
         self._results = reads(schedule.results)
-        steps = [(call, models[call.program], reads(call.inputs), list[int]()) for call in schedule.calls]
-        for number, index in last_use.items():
-            steps[index][3].append(number)
-        self._steps = steps
+        self._steps = [
+            (call, model_of(call.program), reads(call.inputs), numbers)
+            for call, numbers in zip(schedule.calls, freed, strict=True)
+        ]
 
     def __call__(self, *inputs: Buffer) -> list[Buffer]:
         assert self._steps is not None, "load() comes first"

@@ -2,11 +2,13 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..files import digest, file_digest, read_json, write_atomically, write_json
-from .program import Program, source_digest, source_files
+from ..prims.program import Program, source_digest, source_files
+from ..toolchain import version
+from .mojo import compile_mojo
 
 
 def packages_of(programs: Iterable[Program]) -> list[Path]:
@@ -20,11 +22,11 @@ def copy_package(folder: Path, copy: Path) -> None:
         shutil.copyfile(file, copy / file.relative_to(folder))
 
 
-def cached_package(folder: Path, cache: Path, release: str, precompile: Callable[[Path, Path], None]) -> Path:
-    """Its file in `cache`. If that is missing or damaged, `precompile(source, output)` makes it."""
+def precompiled(folder: Path, cache: Path) -> Path:
+    """Its file under `cache`, made if it is missing or damaged. Raises BuildFailed."""
 
     def path_for(source: Path) -> Path:
-        return cache / f"k_{digest(source_digest(source), release)}.mojoc"
+        return cache / "packages" / f"k_{digest(source_digest(source), version('mojo-compiler'))}.mojoc"
 
     path = path_for(folder)
     if path.exists() and read_json(path.with_suffix(".json")).get("digest") == file_digest(path):
@@ -33,7 +35,7 @@ def cached_package(folder: Path, cache: Path, release: str, precompile: Callable
         # A snapshot, so that an edit during the build cannot be filed under the old name.
         copy_package(folder, snapshot := Path(scratch) / "kernel")
         path = path_for(snapshot)
-        precompile(snapshot, built := Path(scratch) / path.name)
+        compile_mojo(["precompile", snapshot, "-o", built := Path(scratch) / path.name], {snapshot: folder})
         write_atomically(path, built.read_bytes())
         write_json(path.with_suffix(".json"), {"digest": file_digest(built)})
     return path

@@ -1,0 +1,168 @@
+"""Schedule a trace for one target, compile what the store lacks, load it and call it."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from max.driver import Buffer
+from max.engine import InferenceSession, read
+
+from .. import prims as px
+from ..errors import CHECK_FAILED, PorttuiError
+from ..prims.buffers import aligned, device_named, to_array, to_buffer, type_of
+from ..prims.builds import inputs_of, scheduled
+from ..prims.in_numpy import evaluate
+from ..prims.program import Program
+from ..prims.target import Target
+from ..prims.tensor import Array, Tensor
+from ..toolchain import KERNEL_LIBRARY
+from .compiler import MEF, WHOLE_COMPILE, CompileError, compile_graphs
+from .executable import Executable
+from .mojo import BuildFailed
+from .packages import packages_of, precompiled
+from .store import Store
+
+
+class Session:
+    """It is also the `Evaluator` that computes values while a node is being traced."""
+
+    def __init__(self, target: Target, cache: Path) -> None:
+        self.target, self.store = target, Store(cache, target)
+        # The loaded graphs, by name.
+        self.models: dict[str, Any] = {}
+        # How many graphs it has had to compile, and how long that took.
+        self.compiled, self.compile_seconds = 0, 0.0
+
+    def build(
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        mode: str = "quick",
+        variants: Mapping[int, str] | None = None,
+    ) -> Executable:
+        """Nothing is compiled until `prepare`. `variants` is as for `simplify`."""
+        return Executable(scheduled(inputs, outputs, self.target, mode, variants), self.target.device)
+
+    def compile_ahead(self, executables: Iterable[Executable]) -> dict[Program, str]:
+        """Compile what they lack in one go, loading nothing. Returns each program's name."""
+        programs = dict.fromkeys(call.program for each in executables for call in each.schedule.calls)
+        names = {program: self.name_of(program) for program in programs}
+        if missing := self.missing({name: program for program, name in names.items()}):
+            self.compile(missing)
+        return names
+
+    def prepare(self, executables: Iterable[Executable]) -> None:
+        """Compile and load them. Those that compile are loaded even if others fail."""
+        waiting = [executable for executable in executables if not executable.is_loaded]
+        names = self.compile_ahead(waiting)
+        unloaded = {program: name for program, name in names.items() if name not in self.models}
+        errors = {
+            program: error for program, name in unloaded.items() if (error := self.store.failure_of(name))
+        }
+        causes: dict[int, str] = {}
+        for executable in waiting:
+            failed = [call for call in executable.schedule.calls if call.program in errors] if errors else []
+            causes |= {label: errors[call.program] for call in failed for label in call.labels}
+            if not failed:
+                executable.load(lambda program: self._model(names[program]), self.buffer_of)
+        if errors:
+            raise CompileError(next(iter(errors.values())), causes)
+
+    def compute(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        inputs = inputs_of(tensors)
+        self.prepare([executable := self.build(inputs, tensors)])
+        results = executable(*(to_buffer(t.data, self.target.device) for t in inputs))
+        return [px.placeholder(*type_of(result), result) for result in results]
+
+    def to_numpy(self, computed: Tensor) -> Array:
+        return to_array(computed.data)
+
+    def name_of(self, program: Program) -> str:
+        return self.store.key_of(program)
+
+    def buffer_of(self, constant: Tensor, device: str) -> Buffer:
+        return to_buffer(aligned(evaluate([constant])[0]), device)
+
+    @cached_property
+    def engine(self) -> InferenceSession:
+        return InferenceSession(devices=[device_named(self.target.device)])
+
+    def read(self, mef: Path) -> None:
+        self.models |= self.engine.init_all(read(mef))
+
+    def _model(self, name: str) -> Any:
+        if name not in self.models:
+            if (bundle := self.store.bundle_of(name)) is None:
+                raise PorttuiError("A compiled graph left the cache while it was needed.", "Try again.")
+            self.read(bundle)
+            with contextlib.suppress(OSError):
+                os.utime(bundle)  # The least recently used go first when the cache is full.
+        return self.models[name]
+
+    def missing(self, programs: Mapping[str, Program]) -> dict[str, Program]:
+        return {
+            name: program
+            for name, program in programs.items()
+            if not (name in self.models or self.store.bundle_of(name) or self.store.failure_of(name))
+        }
+
+    @contextlib.contextmanager
+    def compiled_once(self, programs: Mapping[str, Program]) -> Iterator[tuple[Path, dict[str, str]]]:
+        """One uncached compile. Yields a temporary MEF, or else the errors by the programs' names."""
+        started = time.monotonic()
+        packages = {
+            folder: precompiled(folder, self.store.folder) for folder in packages_of(programs.values())
+        }
+        with tempfile.TemporaryDirectory(prefix="porttui-") as scratch:
+            errors = compile_graphs(programs, packages, self.target, Path(scratch))
+            self.compiled += len(programs)
+            self.compile_seconds += time.monotonic() - started
+            yield Path(scratch, MEF), errors
+
+    def compile(self, programs: dict[str, Program]) -> None:
+        """Afterwards the store holds a graph or an error for each key."""
+        self._compile_or_blame(programs)
+
+    def _compile_or_blame(self, programs: dict[str, Program]) -> None:
+        if not programs:
+            return
+        errors = {key: error for key, program in programs.items() if (error := self._syntax_error(program))}
+        self._check_unedited(programs)
+        if not errors:
+            with self.compiled_once(programs) as (mef, errors):
+                self._check_unedited(programs)
+                if not errors:
+                    self.store.save_bundle(mef, list(programs))
+                    return
+        if WHOLE_COMPILE in errors and len(programs) > 1:
+            done = [key for key, program in programs.items() if _is_the_users(program)]
+            if len(done) in (0, len(programs)):
+                done = list(programs)[: len(programs) // 2]
+            self._compile_or_blame({key: programs[key] for key in done})
+        else:
+            done = [next(iter(programs)) if key == WHOLE_COMPILE else key for key in errors]
+            for key, error in zip(done, errors.values(), strict=True):
+                self.store.save_failure(key, error)
+        self._compile_or_blame({key: program for key, program in programs.items() if key not in done})
+
+    def _check_unedited(self, programs: dict[str, Program]) -> None:
+        """Or the new source's graph, or its error, would be stored under the old source's key."""
+        if any(self.store.key_of(program) != key for key, program in programs.items()):
+            raise PorttuiError("A kernel was edited while it compiled.", "Try again.", CHECK_FAILED)
+
+    def _syntax_error(self, program: Program) -> str | None:
+        try:
+            for folder in packages_of([program]):
+                precompiled(folder, self.store.folder)
+        except BuildFailed as error:
+            return error.message
+        return None
+
+
+def _is_the_users(program: Program) -> bool:
+    return any(not source.is_relative_to(KERNEL_LIBRARY) for source in program.sources())
