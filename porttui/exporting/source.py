@@ -26,6 +26,7 @@ from porttui.exporting.code import (
 from porttui.exporting.statements import Translator
 from porttui.extensions.naming import identifier
 from porttui.graph.nodes import describe
+from porttui.lifetimes import freed_after
 from porttui.planning.port import Port
 from porttui.text import numbered
 
@@ -112,11 +113,9 @@ class _Scope:
     def __init__(self, writer: _Writer, function: Function, is_root: bool) -> None:
         self._writer, self._function, self._is_root = writer, function, is_root
         self._outline, self._block = writer.outline, function.blocks[0]
-        statements = self._block.statements
-        self._last_use = {value: i for i, statement in enumerate(statements) for value in statement.values()}
-        self._last_use |= {
-            a: len(statements) for code in self._block.results for a in code if isinstance(a, ir.Value)
-        }
+        returned = (atom for code in self._block.results for atom in code if isinstance(atom, ir.Value))
+        self._freed = freed_after((statement.values() for statement in self._block.statements), returned)
+        self._read = set(self._block.values())
         self._live: dict[ir.Value, str] = {}
         self._names: set[str] = set()
 
@@ -139,7 +138,7 @@ class _Scope:
         source = ""
         for index, statement in enumerate(block.statements):
             if statement.reads_data:
-                body += self._settled(index)
+                body += self._settled()
             body.append(self._line(statement, index, statement.source * (statement.source != source)))
             source = statement.source
         results = tuple(map(self._code, block.results))
@@ -177,11 +176,9 @@ class _Scope:
 
         return "".join(map(text, code))
 
-    def _settled(self, index: int) -> list[_Line]:
+    def _settled(self) -> list[_Line]:
         """What is computed before the data is read is not computed again after."""
-        needed = [
-            v for v in self._live if self._last_use.get(v, -1) >= index and not isinstance(v, PlainValue)
-        ]
+        needed = [v for v in self._live if v in self._read and not isinstance(v, PlainValue)]
         names = self._code(joined((value,) for value in needed))
         return [_Line(f"{names} = px.settle", (names,), "()")] if needed else []
 
@@ -212,8 +209,8 @@ class _Scope:
 
     def _targets(self, statement: Statement, index: int) -> list[str]:
         freed = []
-        for value in dict.fromkeys(statement.values()):
-            if self._last_use[value] == index and value in self._live:
+        for value in self._freed[index]:
+            if value in self._live:
                 self._names.remove(name := self._live.pop(value))
                 if statement.arguments[:1] == [(value,)] or name == "x":
                     freed += [] if isinstance(value, PlainValue) else [name]
@@ -226,7 +223,7 @@ class _Scope:
                     freed.clear()
         targets = []
         for output in statement.outputs:
-            if output is None or output not in self._last_use:
+            if output is None or output not in self._read:
                 targets.append("_")
             elif isinstance(output, PlainValue) or len(statement.outputs) > 1:
                 targets.append(self._bind(output, statement.hint))

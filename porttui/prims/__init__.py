@@ -2,7 +2,7 @@
 
 Calling these functions computes nothing: it records primitives with their shapes. That gives the
 support report with no compile, and one description of a model from which both builds are made.
-This package imports only numpy, max and `files` (and ml_dtypes for bfloat16), because exports ship it.
+This package imports only numpy, max (and ml_dtypes for bfloat16) and what exports ship beside it.
 """
 
 from .custom import Kernel, custom, library_kernel, max_ops

@@ -1,12 +1,12 @@
 """What each primitive means, in numpy. This folds weights, and is what the MAX side is tested against."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..lifetimes import freed_after
 from .elementwise import FUNCTIONS
 from .tensor import Array, Declined, Tensor, in_order
 
@@ -14,16 +14,13 @@ from .tensor import Array, Declined, Tensor, in_order
 def evaluate(outputs: Sequence[Tensor], given: Mapping[Tensor, Array] | None = None) -> list[Array]:
     values = dict(given or {})
     order = [t for t in in_order(outputs, lambda t: t not in values) if t not in values]
-    uses = Counter([*outputs, *(x for t in order for x in t.inputs)])
     with np.errstate(all="ignore"):
-        for t in order:
+        for t, freed in zip(order, freed_after((t.inputs for t in order), kept=outputs), strict=True):
             if t.op not in _MEANINGS:
                 raise Declined(f"{t.op} cannot be computed in numpy")
             values[t] = np.asarray(_MEANINGS[t.op](t, *(values[x] for x in t.inputs)), t.dtype)
-            for x in t.inputs:
-                uses[x] -= 1
-                if not uses[x]:
-                    del values[x]
+            for x in freed:
+                del values[x]
     return [values[t] for t in outputs]
 
 

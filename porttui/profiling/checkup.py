@@ -92,7 +92,7 @@ def try_nsys(scratch: Path, project: Project | None) -> str:
     nsys = _found("nsys", project, "`profile` uses its own timers")
     number = nsight.version(nsys)
     try:
-        report = nsight.record(nsys, [sys.executable, "-P", "-m", __name__], scratch)
+        report = nsight.record(nsys, [sys.executable, "-P", "-m", __name__, number], scratch)
         count = len(read_trace(nsight.export(nsys, report, scratch), "its trace").ranges)
     except PorttuiError as error:
         raise PorttuiError(f"{nsys} {number}: {error.message}", nsight.HOW_TO_GET["nsys"]) from None
@@ -120,7 +120,7 @@ def try_gpu(project: Project | None) -> str:
 
 
 if __name__ == "__main__":
-    marks = Marks(nvtx=True)
+    marks = Marks(sys.argv[1])
     for _ in range(_RANGES):
         marks.push(b"probe")
         marks.pop()

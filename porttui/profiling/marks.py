@@ -2,12 +2,16 @@
 
 import ctypes
 import time
+from functools import cache
 from importlib import metadata
 from typing import Any, NamedTuple
 
 from porttui.errors import MISSING_TOOL, PorttuiError
 from porttui.profiling.names import PREFIX
 from porttui.text import printable
+
+# The oldest nsys that is known to keep the `nvtx` package's ranges. 2022.4 silently drops them all.
+_KEEPS_PACKAGE_RANGES = (2026, 1)
 
 
 class Range(NamedTuple):
@@ -24,10 +28,7 @@ class Range(NamedTuple):
 
 
 def load_nvtx() -> ctypes.CDLL:
-    """Loaded globally, which is how MAX and Mojo kernels find it. Call before importing max.
-
-    The `nvtx` package would not do: nsys 2022.4 silently drops its ranges.
-    """
+    """Loaded globally, which is how MAX and Mojo kernels find it. Call before importing max."""
     try:
         path = metadata.distribution("nvidia-nvtx-cu12").locate_file("nvidia/nvtx/lib/libnvtx3interop.so.1")
         return ctypes.CDLL(str(path), mode=ctypes.RTLD_GLOBAL)
@@ -39,8 +40,8 @@ def load_nvtx() -> ctypes.CDLL:
 class Marks:
     """A unit is a piece of a side's work. Units follow one another inside an iteration, and never nest."""
 
-    def __init__(self, nvtx: bool, recorder: str | None = None) -> None:
-        """They go to NVTX, or else to the recorder library, or else to a clock in Python."""
+    def __init__(self, nsys: str | None, recorder: str | None = None) -> None:
+        """They go to NVTX for that version of nsys, to the recorder library, or else to a clock in Python."""
         self.units: list[dict[str, Any]] = []
         # How many ranges a whole trace must hold.
         self.count = 0
@@ -50,8 +51,14 @@ class Marks:
         self._in_unit = False
         self._push: Any = self._start_timer
         self.pop: Any = self._stop_timer
-        if library := load_nvtx() if nvtx else self._recorder:
+        if library := load_nvtx() if nsys else self._recorder:
             self._push, self.pop = library.nvtxRangePushA, library.nvtxRangePop
+        if nsys and tuple(map(int, nsys.split("."))) >= _KEEPS_PACKAGE_RANGES:
+            import nvtx
+
+            domain = nvtx.get_domain()
+            attributes = cache(lambda name: domain.get_event_attributes(name.decode()))
+            self._push, self.pop = lambda name: domain.push_range(attributes(name)), domain.pop_range
 
     def unit(self, title: str, kind: str, nodes: list[str], **facts: object) -> bytes:
         """Declare a unit that works for the named nodes. Returns what to pass to `switch`."""

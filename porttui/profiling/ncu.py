@@ -123,7 +123,7 @@ def _run_marked(folder: Path, index: int) -> None:
     nvtx.nvtxRangeStartA.restype, nvtx.nvtxRangeEnd.argtypes = ctypes.c_uint64, [ctypes.c_uint64]
     from porttui.profiling.port_side import synchroniser
     from porttui.running import Hybrid, open_port
-    from porttui.running.steps import Segment, Step
+    from porttui.running.steps import HybridStep, Segment
 
     hybrid = Hybrid(port := open_port(folder))
     hybrid(port.model.inputs)
@@ -138,7 +138,7 @@ def _run_marked(folder: Path, index: int) -> None:
         else:
             nvtx.nvtxRangeEnd(opened.pop())
 
-    def runner(step: Step, values: list[Any]) -> Any:
+    def runner(step: HybridStep, values: list[Any]) -> Any:
         if isinstance(step, Segment):
             step.executable.before_call = lambda call: mark(index in call.labels)
         else:

@@ -22,7 +22,7 @@ from porttui.prims.schedule import Call
 from porttui.profiling.marks import Marks
 from porttui.profiling.side import Json, Side
 from porttui.running import Hybrid, Port, open_port
-from porttui.running.steps import FallbackNode, Segment, Step, as_torch
+from porttui.running.steps import FallbackNode, HybridStep, Segment, as_torch
 
 _COPY = ("kernel", library_kernel("primitives", "strided_copy"))
 _DENSE = library_kernel("dense").package
@@ -135,7 +135,7 @@ class _Tracer:
     def _segments(self, nodes: Iterable[ir.Node | None]) -> list[int]:
         return sorted({self._segment_of[node] for node in nodes if node in self._segment_of})
 
-    def _hand_over(self, step: Step) -> bytes | None:
+    def _hand_over(self, step: HybridStep) -> bytes | None:
         """It is charged to the fallback nodes that make it necessary."""
         plan = self._port.plan
         producers = dict.fromkeys(value.producer() for value in step.inputs)
@@ -147,7 +147,7 @@ class _Tracer:
             return None
         return self._unit("hand-over", step.nodes, "hand-over to PyTorch", segments=self._segments(producers))
 
-    def _step(self, step: Step) -> bytes:
+    def _step(self, step: HybridStep) -> bytes:
         if not isinstance(step, Segment):
             return self._unit("op", step.nodes)
         segments = self._segments(step.nodes)
@@ -164,7 +164,7 @@ class _Tracer:
     def _before(self, call: Call) -> None:
         self._marks.switch(self._calls[id(call)])
 
-    def __call__(self, step: Step, values: list[Any]) -> Sequence[Any]:
+    def __call__(self, step: HybridStep, values: list[Any]) -> Sequence[Any]:
         hand_over, name = self._steps[step]
         if hand_over:
             self._marks.switch(hand_over)

@@ -27,7 +27,7 @@ def under_nsys(nsys: Path, scratch: Path, request: Json) -> Json:
     progress.step("timing under nsys")
     # Only nsys's own temporary files go to `scratch`; MAX's caches depend on TMPDIR.
     restored = {"TMPDIR": os.environ.get("TMPDIR")}
-    write_json(scratch / "request.json", {**request, "environment": restored})
+    write_json(scratch / "request.json", {**request, "environment": restored, "nsys": nsight.version(nsys)})
     command = [sys.executable, "-P", "-m", "porttui.profiling.rounds", scratch]
     report = nsight.record(nsys, command, scratch, gpu=request["device"] != "cpu")
     raw = read_json(scratch / "rounds.json")

@@ -19,13 +19,13 @@ from typing import Any
 from porttui.errors import CHECK_FAILED, PorttuiError, root_cause
 from porttui.profiling.marks import Marks
 from porttui.profiling.names import iteration_name
+from porttui.timer import timed
 
 Json = dict[str, Any]
 _MODULES = {"port": "port_side", "torch": "torch_side", "compile": "torch_side", "onnxruntime": "onnx_side"}
 _WARM_UP_SECONDS = 0.3
 # A run this long is not helped by warm caches, and too dear to repeat for their sake.
 _LONG_SECONDS = 0.5
-_MOST_RUNS = 1000
 _MOST_TRACED_RUNS = 20
 
 
@@ -41,16 +41,6 @@ class Side:
 
 def example_inputs(request: Json) -> list[Any]:
     return list(pickle.loads(Path(request["inputs"]).read_bytes()))
-
-
-def _timed(run: Callable[[], object], seconds: float, least: int, most: int) -> list[float]:
-    times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(times) < least or (time.perf_counter() < deadline and len(times) < most):
-        started = time.perf_counter()
-        run()
-        times.append((time.perf_counter() - started) * 1e3)
-    return times
 
 
 def _settle() -> None:
@@ -90,7 +80,7 @@ def _marked(marks: Marks, run: Callable[[], object], name: str) -> Callable[[], 
 
 def _serve(request: Json, reply: Callable[[Json], None]) -> None:
     name, seconds = request["side"], request["turn_seconds"]
-    marks = Marks(request["profiler"] == "nsys", request.get("recorder")) if request["profiler"] else None
+    marks = Marks(request.get("nsys"), request.get("recorder")) if request["profiler"] else None
     side: Side = importlib.import_module(f"porttui.profiling.{_MODULES[request['kind']]}").load(
         request, marks
     )
@@ -99,7 +89,7 @@ def _serve(request: Json, reply: Callable[[Json], None]) -> None:
     gc.collect()
     startup_memory = _peak_megabytes()
     _forget_peak()
-    is_long = min(_timed(side.run, _WARM_UP_SECONDS, 1, _MOST_RUNS)) > _LONG_SECONDS * 1e3
+    is_long = min(timed(side.run, _WARM_UP_SECONDS)) > _LONG_SECONDS * 1e3
     if marks and side.traced:
         side.traced()
         marks.leave()
@@ -116,10 +106,10 @@ def _serve(request: Json, reply: Callable[[Json], None]) -> None:
         if marks and side.traced:
             whole = _marked(marks, side.run, iteration_name(name, traced=False))
             traced = _marked(marks, side.traced, iteration_name(name))
-            times = _timed(whole, seconds / 2, min(least, 2), _MOST_TRACED_RUNS)
-            _timed(traced, seconds / 2, min(least, 2), _MOST_TRACED_RUNS)
+            times = timed(whole, seconds / 2, min(least, 2), _MOST_TRACED_RUNS)
+            timed(traced, seconds / 2, min(least, 2), _MOST_TRACED_RUNS)
         else:
-            times = _timed(side.run, seconds, least, _MOST_RUNS)
+            times = timed(side.run, seconds, least)
         _settle()
         reply({"times": times})
     marked = {"units": marks.units, "marked": marks.count, "ranges": marks.ranges()} if marks else {}

@@ -20,6 +20,7 @@ from porttui.graph.nodes import (
     used_values,
 )
 from porttui.graph.signature import ARGUMENTS_KEY
+from porttui.lifetimes import freed_after
 from porttui.reference import torch_ops
 from porttui.reference.coverage import FUSED_DOMAIN, Engine, engine_for, runs_its_subgraphs
 from porttui.reference.tensors import to_numpy, to_torch, torch_device
@@ -71,9 +72,7 @@ class GraphRunner:
     def __init__(self, graph: ir.Graph, model: Model, device: str | torch.device) -> None:
         self.graph, self.model, self.device = graph, model, torch_device(device)
         self._reads = {node: operands(node) for node in graph}
-        self._last_use = {value: node for node in graph for value in (*node.outputs, *self._reads[node])}
-        for value in graph.outputs:
-            self._last_use.pop(value, None)
+        self._freed = freed_after(((*n.outputs, *self._reads[n]) for n in graph), kept=graph.outputs)
         self._fallbacks: dict[ir.Node, Fallback] = {}
         self._constants: dict[ir.Value, torch.Tensor] = {}
 
@@ -85,15 +84,14 @@ class GraphRunner:
 
     def steps(self, values: dict[Any, Any]) -> Iterator[tuple[ir.Node, Tensors, Tensors]]:
         """`values` starts with the graph's inputs, and ends with its outputs."""
-        for node, reads in self._reads.items():
+        for (node, reads), freed in zip(self._reads.items(), self._freed, strict=True):
             if node not in self._fallbacks:
                 self._fallbacks[node] = fallback_for(node, self.model, self.device)
             inputs = [self._read(value, values) for value in reads]
             outputs = self._fallbacks[node](*inputs)
             values.update(zip(node.outputs, outputs, strict=True))
-            for value in (*reads, *node.outputs):
-                if self._last_use.get(value) is node:
-                    values.pop(value, None)
+            for value in freed:
+                values.pop(value, None)
             yield node, inputs, outputs
 
     def _read(self, value: ir.Value | None, values: dict[Any, Any]) -> Any:

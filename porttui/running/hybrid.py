@@ -12,19 +12,19 @@ from porttui.graph.model import Arrays
 from porttui.graph.nodes import op_name, used_values
 from porttui.lifetimes import freed_after
 from porttui.planning.port import Port
-from porttui.running.steps import DynamicNode, FallbackNode, NodeDeclined, Segment, Step, as_array
+from porttui.running.steps import DynamicNode, FallbackNode, HybridStep, NodeDeclined, Segment, as_array
 from porttui.runtime.compiler import CompileError, summarised
 from porttui.runtime.executable import KernelError
 from porttui.sessions import session_for
 
 # Runs a step on its inputs. The profiler passes one that wraps each step in a range.
-Runner = Callable[[Step, list[Any]], Sequence[Any]]
+Runner = Callable[[HybridStep, list[Any]], Sequence[Any]]
 
 
 class Hybrid:
     def __init__(self, port: Port, build: str = "quick") -> None:
         self.port, self.session = port, session_for(port.project.device)
-        self.steps: list[Step] = []
+        self.steps: list[HybridStep] = []
         self._mode = build
         # Segments, by their first node, whose optimised build failed.
         self._demoted: set[ir.Node] = set()

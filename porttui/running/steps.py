@@ -28,7 +28,7 @@ class NodeDeclined(Exception):
         self.node = node
 
 
-class Step:
+class HybridStep:
     """Called with a Buffer or torch tensor for each of `inputs`; returns one for each of `outputs`."""
 
     on_max: bool
@@ -40,7 +40,7 @@ class Step:
         raise NotImplementedError
 
 
-class Segment(Step):
+class Segment(HybridStep):
     """Nodes with static shapes, traced once and run on MAX together."""
 
     on_max = True
@@ -115,7 +115,7 @@ def _blame(port: Port, nodes: list[ir.Node]) -> None:
     progress.if_killed(f"The kernel for {op}, {port.project.shown(extension.file)}, crashed", hint)
 
 
-class DynamicNode(Step):
+class DynamicNode(HybridStep):
     """A node on MAX whose shapes depend on the data. It is traced on every run, so nothing is reused."""
 
     on_max = True
@@ -139,7 +139,7 @@ class DynamicNode(Step):
             raise NodeDeclined(node, str(reason)) from None
 
 
-class FallbackNode(Step):
+class FallbackNode(HybridStep):
     on_max = False
 
     def __init__(self, port: Port, node: ir.Node) -> None:

@@ -1,11 +1,10 @@
 """Time rivals in one process, in turns, so that a drift in the machine hits all alike."""
 
-import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from porttui.running.steps import as_array
+from porttui.timer import median_milliseconds
 
 _ROUNDS = 12
 _TURN_SECONDS = 0.02
@@ -21,10 +20,5 @@ def round_medians(rivals: Mapping[str, Callable[[], Sequence[Any]]]) -> dict[str
 
 
 def _turn(function: Callable[[], Sequence[Any]]) -> float:
-    function()  # Brings its weights back into the cache.
-    times: list[float] = []
-    while sum(times) < _TURN_SECONDS:
-        started = time.perf_counter()
-        as_array(function()[0])  # Reading a result waits for the device.
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times)
+    # Reading a result waits for the device.
+    return median_milliseconds(lambda: as_array(function()[0]), _TURN_SECONDS, most=1000)

@@ -11,11 +11,12 @@ from porttui.checking.pictures import heat_map
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import operands, used_values
+from porttui.lifetimes import freed_after
 from porttui.planning.checks import Check
 from porttui.planning.port import Port
 from porttui.reference.custom_ops import register
 from porttui.reference.walk import activations
-from porttui.running.steps import DynamicNode, FallbackNode, NodeDeclined, Segment, Step, as_array
+from porttui.running.steps import DynamicNode, FallbackNode, HybridStep, NodeDeclined, Segment, as_array
 from porttui.runtime.compiler import CompileError, summarised
 from porttui.runtime.executable import KernelError
 from porttui.sessions import session_for
@@ -57,7 +58,8 @@ class Sweep:
         )
         self.ours = dict(zip(graph.inputs, self.inputs.values(), strict=True))
         self.expected = {value: x for value, x in self.ours.items() if value.is_graph_output()}
-        last_use = {value: node for node in port.plan for value in (*node.outputs, *used_values(node))}
+        uses = ((*node.outputs, *used_values(node)) for node in port.plan)
+        freed = dict(zip(port.plan, freed_after(uses, kept=graph.outputs), strict=True))
         for node, inputs, outputs in activations(port.model, self.inputs, port.project.device):
             given = dict(zip(operands(node), inputs, strict=True))
             wanted = {value: y for value, y in zip(node.outputs, outputs, strict=False) if value.name}
@@ -67,12 +69,11 @@ class Sweep:
                 yield self._check(node, steps.pop(node, None), given, wanted)
             if self.only is not None and not steps:
                 return
-            for value in (*node.outputs, *used_values(node)):
-                if last_use[value] is node and not value.is_graph_output():
-                    self.ours.pop(value, None)
+            for value in freed[node]:
+                self.ours.pop(value, None)
 
     def _check(
-        self, node: ir.Node, step: Step | str | None, given: dict[Any, Any], wanted: dict[ir.Value, Any]
+        self, node: ir.Node, step: HybridStep | str | None, given: dict[Any, Any], wanted: dict[ir.Value, Any]
     ) -> Finding:
         # Where the port has no value of its own to go on with, it takes the reference's.
         self.ours |= wanted
@@ -116,7 +117,7 @@ class Sweep:
         return Check("fail", worst.note, "verify", figures)
 
     def _in_place(
-        self, finding: Finding, step: Step, given: dict[Any, Any], wanted: dict[ir.Value, Any]
+        self, finding: Finding, step: HybridStep, given: dict[Any, Any], wanted: dict[ir.Value, Any]
     ) -> None:
         node, check = finding.node, finding.check
         inputs = [self.ours[value] for value in step.inputs]
@@ -151,14 +152,14 @@ class Sweep:
             finding.check = Check(check.check, check.detail + inherited, "verify", figures)
 
 
-def _step(port: Port, node: ir.Node) -> Step | str:
+def _step(port: Port, node: ir.Node) -> HybridStep | str:
     try:
         return Segment(port, [node], "quick") if port.is_static(node) else DynamicNode(port, node)
     except NodeDeclined as declined:
         return f"its lowering declines: {declined}"
 
 
-def _run(step: Step, inputs: list[Any]) -> Sequence[Any] | str:
+def _run(step: HybridStep, inputs: list[Any]) -> Sequence[Any] | str:
     """The step's results, or why it has none."""
     try:
         if isinstance(step, Segment):

@@ -16,7 +16,7 @@ from porttui.planning.port import Port
 from porttui.planning.report import publish
 from porttui.reference.original import load_original
 from porttui.running import Hybrid
-from porttui.running.steps import Step, as_array
+from porttui.running.steps import HybridStep, as_array
 from porttui.text import plural
 from porttui.verifying.bisecting import Bisection
 from porttui.verifying.fallback_check import first_disagreement
@@ -91,7 +91,7 @@ class Verification:
         progress.step("running the nodes together")
         hybrid = Hybrid(self.port, self.mode)
 
-        def with_the_same_draws(step: Step, values: list[Any]) -> Sequence[Any]:
+        def with_the_same_draws(step: HybridStep, values: list[Any]) -> Sequence[Any]:
             return sweep.draws.get(step.nodes[0]) or step(*values)
 
         whole = self._compared(hybrid.run(list(sweep.inputs.values()), with_the_same_draws), expected)

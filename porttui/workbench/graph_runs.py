@@ -22,8 +22,9 @@ from porttui.runtime.compiler import CompileError
 from porttui.runtime.executable import Executable
 from porttui.runtime.session import Session
 from porttui.sessions import session_for
+from porttui.timer import median_milliseconds
 from porttui.workbench.cases import Case
-from porttui.workbench.guarded import Array, median_milliseconds
+from porttui.workbench.guarded import Array
 from porttui.workbench.signatures import builtin_outputs
 
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +10,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from porttui.timer import median_milliseconds
 
 Array = NDArray[Any]
 Layout = tuple[np.dtype[Any], tuple[int, ...]]
@@ -177,13 +178,3 @@ def time_call(library: str, symbol: str, inputs: Sequence[Array], outputs: Seque
     call = _Call(library, symbol, inputs, outputs, _GUARD_BYTES)
     repeats = max(1, min(1000, int(2 / median_milliseconds(lambda: call.invoke(1), 0.01))))
     return median_milliseconds(lambda: call.invoke(repeats)) / repeats
-
-
-def median_milliseconds(function: Any, seconds: float = 0.1) -> float:
-    function()
-    samples: list[float] = []
-    while not samples or (sum(samples) < seconds and len(samples) < 200):
-        start = time.perf_counter()
-        function()
-        samples.append(time.perf_counter() - start)
-    return statistics.median(samples) * 1000

@@ -21,8 +21,9 @@ from porttui.reference.custom_ops import register
 from porttui.reference.fallback import fallback_for
 from porttui.reference.tensors import to_numpy, to_torch, torch_device
 from porttui.reference.walk import activations
+from porttui.timer import median_milliseconds
 from porttui.workbench.cases import Case, shapes_text
-from porttui.workbench.guarded import Array, median_milliseconds
+from porttui.workbench.guarded import Array
 from porttui.workbench.signatures import one_per_family, other_floats, varied
 
 Given = list[Array | None]
