@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from porttui.files import digest, file_digest, read_json, read_sealed, write_json, write_sealed
 from porttui.graph.model import Model
+from porttui.graph.reading import deserialized
 from porttui.importing.limits import CACHED_IMPORTS
 from porttui.importing.weights import MappedTensor, WeightFiles
 from porttui.project import Project
@@ -71,7 +72,7 @@ class Entry:
         state = self._state(map(str, dependencies))
         if seal != self._seal(facts, state):
             return None
-        model = ir.serde.deserialize_model(onnx.load(self.folder / _GRAPH, load_external_data=False))
+        model = deserialized(onnx.load(self.folder / _GRAPH, load_external_data=False))
         WeightFiles(self._project.model, {_WEIGHTS: self.folder / _WEIGHTS}).attach_all(model)
         stored = onnx.GraphProto.FromString((self.folder / _INPUTS).read_bytes()).initializer
         inputs = {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in stored}

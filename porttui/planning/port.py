@@ -1,6 +1,6 @@
 """A project with its model and its plan: what every job starts from."""
 
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from porttui.importing.cache import Digests
 from porttui.importing.images import frames_in
 from porttui.planning.partition import partition
 from porttui.planning.placement import Placement, Placer
+from porttui.planning.stored import placements
 from porttui.project import FILE_NAME, Project, load_project
 from porttui.project.sources import Stamps, sample_files, source_files, stamps
 from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, versions
@@ -39,13 +40,17 @@ class Port:
     statuses: dict[Extension, Status]
     # The project's files as they were when it was read.
     sources: Stamps = field(default_factory=dict)
+    # One for each node, if they are known already.
+    placed: InitVar[list[Placement] | None] = None
     plan: dict[ir.Node, Placement] = field(init=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, placed: list[Placement] | None) -> None:
         self._placer = Placer(self.project, self.model.opset, self.statuses)
         self._limits = Selectors(s for s, choice in self.project.ops.items() if choice.tolerance)
         self._keys: dict[object, str] = {}
-        self.plan = {node: self._placer.place(node) for node in self.model.nodes}
+        self.plan = dict(
+            zip(self.model.nodes, placed or map(self._placer.place, self.model.nodes), strict=True)
+        )
         refusals = read_sealed(self._refusals)
         for node in self.model.nodes if refusals else ():
             key, reason = refusals.get(node.name or "", (None, ""))
@@ -126,4 +131,5 @@ def open_port(folder: Path, inputs: Arrays | None = None) -> Port:
         model = apply_fusions(load_model(project, inputs=inputs), extensions)
     progress.step("planning")
     statuses = {extension: status(project, example, extension) for extension in extensions}
-    return Port(project, model, statuses, stamps(example.dependencies) | sources)
+    placed = placements(project, model, statuses) if model is example else None
+    return Port(project, model, statuses, stamps(example.dependencies) | sources, placed)
