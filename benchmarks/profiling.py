@@ -67,9 +67,9 @@ def itself(folders, runs=20):
         port, same = open_tested_port(folder.resolve()), 0
         for _ in range(runs):
             result, _ = measure(port, ["port", "port#2"], rounds=16, quick=True)
-            found = result["speed_up"]["port#2"]
-            same += found["verdict"] == "no clear difference"
-            print(f"{in_words(found)}, other load {result['busy']:.0%}", flush=True)
+            found = result.speed_up["port#2"]
+            same += found.verdict == "no clear difference"
+            print(f"{in_words(found)}, other load {result.busy:.0%}", flush=True)
         print(f"{folder.name}: no clear difference in {same} runs of {runs}.")
 
 

@@ -59,7 +59,7 @@ def _accuracy(snapshot: Snapshot, width: int) -> Text:
     run = max(checked, key=lambda result: (not result["stale"], result["finished"]))
     if run["stale"]:
         return text("~ changed since outputs were compared", "warn")
-    worst = worst_output(run)
+    worst = worst_output(run["outputs"])
     figures = "" if worst["error"] is None else f": {worst['error']:.1e}, limit {worst['limit']:.0e}"
     if not run["match"]:
         return text(f"✗ outputs DIFFER{figures}", "bad")

@@ -9,6 +9,9 @@ from porttui.cli.running import Result, new_path
 from porttui.profiling import tables
 from porttui.profiling.figures import FEWEST_ROUNDS
 from porttui.profiling.nsight import PRIVATE
+from porttui.records import read
+from porttui.records.timing import Profile, kind_of
+from porttui.records.traces import KernelReport, OpReport, Report, TraceReport
 
 Command = Callable[..., None]
 _MOST_ROWS = 25
@@ -36,15 +39,22 @@ def view_options(command: Command) -> Command:
     return click.option("--by", type=choices, help="A row for each op type (default), op or module.")(command)
 
 
-def show_times(result: Result, by: str | None = None, everything: bool = False) -> None:
-    view = by or ("op" if result.get("selected") else "type")
+def _report(value: Result) -> Report:
+    if value.get("profiler") == "ncu":
+        return read(OpReport if "trace" in value else KernelReport, value)
+    return read(kind_of(value), value) if "job" in value else read(TraceReport, value)
+
+
+def show_times(value: Result, by: str | None = None, everything: bool = False) -> None:
+    result = _report(value)
+    view = by or ("op" if isinstance(result, Profile) and result.selected else "type")
     for table in reversed(tables.all_of(result, [view], None if everything else _MOST_ROWS)):
         show_table(table.headings, table.rows, table.right)
         say("")
     for remark in tables.remarks(result):
         say(remark)
-    say(result["summary"], "bold" if result["ok"] else "bold red")
-    if result.get("trace"):
-        say(f"NVIDIA's viewer opens {result['trace']}. {PRIVATE}")
-    for path in result["saved"]:
+    say(result.summary, "bold" if result.ok else "bold red")
+    if isinstance(result, Profile | OpReport) and result.trace:
+        say(f"NVIDIA's viewer opens {result.trace}. {PRIVATE}")
+    for path in result.saved or ():
         say(f"Saved {path}")

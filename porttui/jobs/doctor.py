@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from porttui import progress
 from porttui.errors import PorttuiError
@@ -11,6 +10,7 @@ from porttui.profiling import checkup
 from porttui.profiling.history import machine
 from porttui.project import Project, load_project
 from porttui.project.settings import FILE_NAME
+from porttui.records.tools import Checkup, ToolCheck
 from porttui.toolchain import versions
 
 
@@ -22,15 +22,15 @@ def _project(folder: Path) -> Project | None:
         return None
 
 
-def _checked(name: str, required: bool, attempt: Callable[[], str]) -> dict[str, Any]:
+def _checked(name: str, required: bool, attempt: Callable[[], str]) -> ToolCheck:
     progress.step(f"trying {name}")
     try:
-        return {"name": name, "required": required, "ok": True, "detail": attempt(), "hint": ""}
+        return ToolCheck(name, required, True, attempt(), "")
     except PorttuiError as error:
-        return {"name": name, "required": required, "ok": False, "detail": error.message, "hint": error.hint}
+        return ToolCheck(name, required, False, error.message, error.hint)
 
 
-def run(folder: Path) -> dict[str, Any]:
+def run(folder: Path) -> Checkup:
     project = _project(folder)
     with tempfile.TemporaryDirectory(prefix="porttui-") as name:
         scratch = Path(name)
@@ -43,5 +43,4 @@ def run(folder: Path) -> dict[str, Any]:
             _checked("ncu", False, checkup.try_ncu),
             _checked("GPU", bool(project and project.device != "cpu"), lambda: checkup.try_gpu(project)),
         ]
-    ok = all(check["ok"] for check in checks if check["required"])
-    return {"ok": ok, "checks": checks, "versions": versions(), "machine": machine()}
+    return Checkup(all(check.ok for check in checks if check.required), checks, versions(), machine())

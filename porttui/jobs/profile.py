@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from porttui.profiling import ncu as compute
 from porttui.profiling import reports
 from porttui.profiling.profile import profile
+from porttui.records.traces import Report
 from porttui.running.checked import open_tested_port
 
 
@@ -19,7 +19,7 @@ def run(
     rounds: int = 10,
     save: Sequence[str] = (),
     force: bool = False,
-) -> dict[str, Any]:
+) -> Report:
     reports.check_destinations(save, force, has_timeline=not ncu)
     if ncu and op:
         return reports.saved(compute.profile_op(folder, op), save)

@@ -1,11 +1,11 @@
 """Measure the ways to run each op on the model's own shapes, and record the fastest in port.toml."""
 
 from pathlib import Path
-from typing import Any
 
 from porttui.graph.selection import EVERYTHING, resolve
 from porttui.planning.report import refresh
 from porttui.profiling.figures import in_words
+from porttui.records.tools import Tuning
 from porttui.reference.custom_ops import register
 from porttui.running.checked import open_tested_port
 from porttui.text import plural
@@ -14,7 +14,7 @@ from porttui.tuning.ways import contests, hold
 from porttui.variants import VARIANTS
 
 
-def run(folder: Path, op: str | None = None, builtin: bool = False) -> dict[str, Any]:
+def run(folder: Path, op: str | None = None, builtin: bool = False) -> Tuning:
     port = open_tested_port(folder)
     register(port.project)
     variants = [variant for variant in VARIANTS if builtin or variant != "builtin"]
@@ -22,7 +22,7 @@ def run(folder: Path, op: str | None = None, builtin: bool = False) -> dict[str,
     hold(port, held)
     winners = {node: contest.winner for contest in held if contest.winner for node in contest.nodes}
     gain = whole_model_gain(port, winners) if winners else None
-    recorded = record_variants(port, winners) if gain and gain["verdict"] == "faster" else {}
+    recorded = record_variants(port, winners) if gain and gain.verdict == "faster" else {}
     if not held:
         summary = "no op here has a second way to run" + (
             "" if builtin else "; --builtin also tries MAX's own"
@@ -35,12 +35,4 @@ def run(folder: Path, op: str | None = None, builtin: bool = False) -> dict[str,
         outcome = f"port.toml has {plural(len(recorded), 'new choice')}" if recorded else "nothing changes"
         summary = f"the whole model with the faster ways: {in_words(gain)}; {outcome}"
     refresh(folder)
-    ops = [contest.as_json() for contest in held]
-    return {
-        "ok": True,
-        "ops": ops,
-        "speed_up": gain,
-        "recorded": recorded,
-        "build": "optimised",
-        "summary": summary,
-    }
+    return Tuning(True, [contest.result() for contest in held], gain, recorded, "optimised", summary)

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from porttui.profiling.attribution import Breakdown
 from porttui.profiling.figures import milliseconds
 from porttui.profiling.grouping import Group, Node
+from porttui.records.timing import Island, NextOp
 from porttui.text import plural
 
-Json = dict[str, Any]
 # An op counts as slower only by this much of its own time, and this much of the whole.
 _SLOWER, _WORTHWHILE = 0.05, 0.005
 # Below this share of an island's time, its hand-overs are not what is wrong with it.
@@ -34,32 +33,25 @@ def _on_fallback(nodes: Sequence[Node], port: Breakdown) -> dict[str, dict[str, 
     return times
 
 
-def next_ops(nodes: Sequence[Node], groups: Sequence[Group], port: Breakdown) -> list[Json]:
+def next_ops(nodes: Sequence[Node], groups: Sequence[Group], port: Breakdown) -> list[NextOp]:
     """The most to gain first."""
-    left = _on_fallback(nodes, port)
-    found: list[Json] = [
-        {
-            "op": op,
-            "gain_ms": sum(times.values()),
-            "why": f"it takes {milliseconds(times['op'])} on the fallback, "
-            f"and causes {milliseconds(times['hand-over'])} of hand-overs",
-        }
-        for op, times in left.items()
-    ]
+    left, found = _on_fallback(nodes, port), []
+    for op, times in left.items():
+        own, dues = milliseconds(times["op"]), milliseconds(times["hand-over"])
+        why = f"it takes {own} on the fallback, and causes {dues} of hand-overs"
+        found.append(NextOp(op, sum(times.values()), why))
     on_max = [g for g in groups if g.nodes and all(nodes[i].runs_on != "fallback" for i in g.nodes)]
     for op, (ours, theirs) in _by_lead(on_max).items():
         if op not in left and ours - theirs > max(_SLOWER * theirs, _WORTHWHILE * port.total_ms):
             fused = any(group.lead == op and group.op != op for group in on_max)
             why = f"it takes {milliseconds(ours)} on MAX and {milliseconds(theirs)} in PyTorch"
-            found.append(
-                {"op": op, "gain_ms": ours - theirs, "why": why + fused * ", with the ops fused to it"}
-            )
-    return sorted(found, key=lambda entry: -entry["gain_ms"])
+            found.append(NextOp(op, ours - theirs, why + fused * ", with the ops fused to it"))
+    return sorted(found, key=lambda entry: -entry.gain_ms)
 
 
 def islands(
     nodes: Sequence[Node], segments: Sequence[Sequence[int]], sides: dict[str, Breakdown]
-) -> list[Json]:
+) -> list[Island]:
     """MAX segments between fallback nodes that save less than it costs to enter and leave them."""
     segment_of = {index: number for number, members in enumerate(segments) for index in members}
     work, crossing, torch = ([0.0] * len(segments) for _ in range(3))
@@ -84,8 +76,8 @@ def islands(
                 f"{members[0].module or members[0].name}) is too small to pay: it works for {ours}, "
                 f"where PyTorch takes {theirs}, and entering and leaving it costs {dues}."
             )
-            times = {"port_ms": work[number], "hand_over_ms": crossing[number], "torch_ms": torch[number]}
-            found.append({"nodes": [node.name for node in members], **times, "why": why})
+            names = [node.name for node in members]
+            found.append(Island(names, work[number], crossing[number], torch[number], why))
     return found
 
 

@@ -3,27 +3,16 @@
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any
 
-Json = dict[str, Any]
+from porttui.records import Json
+from porttui.records.timing import Timing
+from porttui.records.tools import SpeedUp
+
 CONFIDENCE = 0.99
 # The fewest with which the interval can reach that confidence.
 FEWEST_ROUNDS = 8
 # Two processes running the same code differ by about this much, and no number of rounds reveals it.
 MARGIN = 1.03
-
-
-def spread(rounds: Sequence[Sequence[float]]) -> Json:
-    """The median, and the 10th and 90th percentiles."""
-    times = [time for turn in rounds for time in turn]
-    deciles = statistics.quantiles(times, n=10, method="inclusive") if len(times) > 1 else times
-    return {
-        "median_ms": statistics.median(times),
-        "low_ms": deciles[0],
-        "high_ms": deciles[-1],
-        "runs": len(times),
-        "round_medians_ms": [statistics.median(turn) for turn in rounds],
-    }
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:
@@ -35,31 +24,36 @@ def median_interval(values: Sequence[float]) -> tuple[float, float]:
     return ordered[dropped], ordered[-1 - dropped]
 
 
-def _judged(ratio: float, low: float, high: float) -> Json:
-    verdict = "faster" if low > MARGIN else "slower" if high < 1 / MARGIN else "no clear difference"
-    return {"ratio": ratio, "low": low, "high": high, "confidence": CONFIDENCE, "verdict": verdict}
+def _judged(ratio: float, low: float, high: float) -> SpeedUp:
+    if low <= MARGIN and high >= 1 / MARGIN:
+        return SpeedUp(ratio, low, high, CONFIDENCE, "no clear difference")
+    return SpeedUp(ratio, low, high, CONFIDENCE, "faster" if low > MARGIN else "slower")
 
 
-def speed_up(ours: Sequence[float], theirs: Sequence[float]) -> Json:
+def speed_up(ours: Sequence[float], theirs: Sequence[float]) -> SpeedUp:
     """From the medians of rounds that ran side by side. Above 1, ours is faster."""
     ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
     return _judged(statistics.median(ratios), *median_interval(ratios))
 
 
-def speed_up_apart(ours: Sequence[float], theirs: Sequence[float]) -> Json:
+def speed_up_apart(ours: Sequence[float], theirs: Sequence[float]) -> SpeedUp:
     """The same for runs made at different times, whose rounds do not pair up."""
     (low, high), (their_low, their_high) = median_interval(ours), median_interval(theirs)
     return _judged(statistics.median(theirs) / statistics.median(ours), their_low / high, their_high / low)
 
 
-def in_words(found: Json) -> str:
+def _claim(found: SpeedUp) -> tuple[str, str]:
+    """The verdict in words, and its interval."""
+    if found.verdict == "slower":
+        return f"{1 / found.ratio:.2f}x slower", f"{1 / found.high:.2f}-{1 / found.low:.2f}"
+    if found.verdict == "faster":
+        return f"{found.ratio:.2f}x faster", f"{found.low:.2f}-{found.high:.2f}"
+    return found.verdict, f"speed {found.low:.2f}-{found.high:.2f}x"
+
+
+def in_words(found: SpeedUp) -> str:
     """Such as "1.31x faster (1.25-1.36)"."""
-    ratio, low, high = found["ratio"], found["low"], found["high"]
-    if found["verdict"] == "slower":
-        return f"{1 / ratio:.2f}x slower ({1 / high:.2f}-{1 / low:.2f})"
-    if found["verdict"] == "faster":
-        return f"{ratio:.2f}x faster ({low:.2f}-{high:.2f})"
-    return f"no clear difference (speed {low:.2f}-{high:.2f}x)"
+    return "{} ({})".format(*_claim(found))
 
 
 def figure(ms: float) -> str:
@@ -75,9 +69,8 @@ def milliseconds(value: float | None) -> str:
     return "-" if value is None else f"{figure(value)} ms"
 
 
-def worst_output(result: Json) -> Json:
-    worst: Json = max(result["outputs"], key=lambda output: (not output["match"], output["error"] or 0))
-    return worst
+def worst_output(outputs: Sequence[Json]) -> Json:
+    return max(outputs, key=lambda output: (not output["match"], output["error"] or 0))
 
 
 def error_and_limit(output: Json) -> str:
@@ -85,12 +78,12 @@ def error_and_limit(output: Json) -> str:
     return "" if output["error"] is None else f": error {output['error']:.1e}, limit {output['limit']:.0e}"
 
 
-def headline(result: Json, why: str) -> str:
+def headline(result: Timing, why: str) -> str:
     """One sentence on the port against PyTorch."""
-    if not result["match"]:
+    if not result.match:
         return "The outputs differ, so no speed-up is claimed; `porttui verify` finds the first wrong op."
-    found = result["speed_up"]["torch"]
-    words, _, interval = in_words(found).partition(" (")
-    who = "The port" if result["build"] == "optimised" else f"The port's {result['build']} build"
-    claim = f"shows {words} from" if found["verdict"] == "no clear difference" else f"is {words} than"
-    return f"{who} {claim} PyTorch ({interval}{f': {why}' if why else ''}."
+    found = result.speed_up["torch"]
+    words, interval = _claim(found)
+    who = "The port" if result.build == "optimised" else f"The port's {result.build} build"
+    claim = f"shows {words} from" if found.verdict == "no clear difference" else f"is {words} than"
+    return f"{who} {claim} PyTorch ({interval}){f': {why}' if why else ''}."

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from porttui.profiling.attribution import Breakdown, Cost, Piece
+from porttui.records import Json
+from porttui.records.timing import GroupRow, Inner, ModuleRow, TypeRow
 
-Json = dict[str, Any]
 SIDES = ("port", "torch")
 OVERHEADS = {
     "hand-over": "hand-overs",
@@ -102,16 +103,17 @@ def make_groups(nodes: Sequence[Node], sides: dict[str, Breakdown]) -> list[Grou
 
 
 class Rows:
-    """Groups as JSON. In each table, either side's times add up to its traced total."""
+    """Groups as rows. In each table, either side's times add up to its traced total."""
 
     def __init__(self, nodes: Sequence[Node], groups: list[Group], sides: dict[str, Breakdown]) -> None:
         self._nodes, self._groups = nodes, groups
         self._totals = {side: sides[side].total_ms for side in SIDES}
 
-    def _row(self, groups: Sequence[Group], **names: object) -> Json:
+    def _row(self, groups: Sequence[Group]) -> Json:
+        """The fields that every kind of row has."""
         members = [self._nodes[index] for group in groups for index in group.nodes]
         places = {node.runs_on for node in members}
-        row: Json = {**names, "kind": groups[0].kind, "count": len(members), "inner": []}
+        row: Json = {"kind": groups[0].kind, "count": len(members), "inner": []}
         row["runs_on"] = "mixed" if len(places) > 1 else next(iter(places), None)
         for side in SIDES:
             costs, cost = [group.costs[side] for group in groups if side in group.costs], Cost()
@@ -120,7 +122,7 @@ class Rows:
             row[f"{side}_ms"] = cost.ms if costs else None
             row[f"{side}_share"] = cost.ms / self._totals[side] if costs else None
             row["calls" if side == "port" else "torch_calls"] = round(cost.calls)
-            row["inner"] += [{"name": n, "ms": c.ms, "calls": round(c.calls)} for n, c in cost.inner.items()]
+            row["inner"] += [Inner(n, c.ms, round(c.calls)) for n, c in cost.inner.items()]
         shapes = list(dict.fromkeys(self._nodes[group.nodes[0]].shapes for group in groups if group.nodes))
         row["shapes"] = "".join(shapes[:1]) + (f" and {len(shapes) - 1} more" if shapes[1:] else "")
         return row
@@ -131,28 +133,28 @@ class Rows:
         shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
         return [parts[0] for parts in shared if parts[0]]
 
-    def by_group(self) -> list[Json]:
+    def by_group(self) -> list[GroupRow]:
         rows = []
         for group in self._groups:
             members = [self._nodes[index] for index in group.nodes]
             places = list(dict.fromkeys(node.module or node.name for node in members))
             where = "".join(places[:1]) + (f" and {len(places) - 1} more" if places[1:] else "")
             module, names = ".".join(self._module(group)), [node.name for node in members]
-            rows.append(self._row([group], op=group.op, where=where, module=module, nodes=names))
+            rows.append(GroupRow(**self._row([group]), op=group.op, where=where, module=module, nodes=names))
         return rows
 
-    def by_type(self) -> list[Json]:
+    def by_type(self) -> list[TypeRow]:
         """The port's longest first."""
         types: dict[str, list[Group]] = defaultdict(list)
         for group in self._groups:
             types[group.op].append(group)
         rows = [
-            self._row(groups, op=op, types=sorted({self._nodes[i].op for g in groups for i in g.nodes}))
-            for op, groups in types.items()
+            TypeRow(**self._row(gs), op=op, types=sorted({self._nodes[i].op for g in gs for i in g.nodes}))
+            for op, gs in types.items()
         ]
-        return sorted(rows, key=lambda row: (-(row["port_ms"] or 0), -(row["torch_ms"] or 0)))
+        return sorted(rows, key=lambda row: (-(row.port_ms or 0), -(row.torch_ms or 0)))
 
-    def by_module(self) -> list[Json]:
+    def by_module(self) -> list[ModuleRow]:
         """A tree, parents first. A module includes those inside it, so the rows of depth 0 add up."""
         modules: dict[tuple[str, ...], list[Group]] = defaultdict(list)
         for group in self._groups:
@@ -161,4 +163,4 @@ class Rows:
                 modules[tuple(path[: depth + 1])].append(group)
         first_seen = {path: index for index, path in enumerate(modules)}
         ordered = sorted(modules, key=lambda path: [first_seen[path[: n + 1]] for n in range(len(path))])
-        return [self._row(modules[path], module=".".join(path), depth=len(path) - 1) for path in ordered]
+        return [ModuleRow(**self._row(modules[p]), module=".".join(p), depth=len(p) - 1) for p in ordered]

@@ -3,7 +3,7 @@
 import os
 import platform
 import re
-from datetime import UTC, datetime
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,11 @@ from porttui.errors import PorttuiError
 from porttui.files import read_json, write_json
 from porttui.profiling.figures import in_words, speed_up_apart
 from porttui.project.settings import results_folder
-from porttui.toolchain import versions
+from porttui.records import Json, as_json, read
+from porttui.records.timing import Brief, Change, Changes, Profile, TimeChange, Timing, kind_of
+from porttui.records.tools import Machine
 
-Json = dict[str, Any]
 FORMAT = 1
-_FIELDS = {"run", "job", "time", "nodes", "sides", "match", "build", "plan", "machine", "versions"}
 
 
 def run_file(folder: Path, number: int) -> Path:
@@ -31,58 +31,42 @@ def _numbers(folder: Path) -> list[int]:
     )
 
 
-def machine() -> Json:
+def machine() -> Machine:
     """Without the host's name, as reports are shared."""
     info = Path("/proc/cpuinfo")
     found = re.search(r"^model name\s*: (.*)", info.read_text(), re.MULTILINE) if info.exists() else None
-    return {
-        "cpu": found[1] if found else platform.machine(),
-        "cores": os.cpu_count(),
-        "system": f"{platform.system()} {platform.machine()}",
-    }
+    cpu = found[1] if found else platform.machine()
+    return Machine(cpu, os.cpu_count(), f"{platform.system()} {platform.machine()}")
 
 
-def add(folder: Path, job: str, result: Json) -> Json:
+def add(folder: Path, timing: Timing) -> None:
+    """Gives it its number."""
     with FileLock(results_folder(folder) / "history.lock"):
-        number = max(_numbers(folder), default=0) + 1
-        record = {
-            **result,
-            "format": FORMAT,
-            "run": number,
-            "job": job,
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "versions": {**versions(), "python": platform.python_version()},
-            "machine": machine(),
-        }
-        write_json(run_file(folder, number), record)
-    return record
+        timing.run = max(_numbers(folder), default=0) + 1
+        write_json(run_file(folder, timing.run), as_json(timing))
 
 
-def load(folder: Path, number: int) -> Json:
+def load(folder: Path, number: int) -> Timing:
     path = run_file(folder, number)
     if not path.exists():
         raise PorttuiError(f"There is no run {number}.", "`porttui history` lists the runs.")
     record = read_json(path)
     if isinstance(record.get("format"), int) and record["format"] > FORMAT:
         raise PorttuiError(f"{path} was written by a newer porttui.", "Upgrade porttui to read it.")
-    try:
-        is_whole = record["format"] == FORMAT and record.keys() >= _FIELDS and _in_brief(record)
-    except (KeyError, TypeError):
-        is_whole = False
-    if not is_whole:
-        raise PorttuiError(f"{path} is damaged.", "Delete it; the other runs do not need it.")
-    return record
+    with suppress(KeyError, ValueError):
+        timing = read(kind_of(record), record)
+        if timing.format == FORMAT and _in_brief(timing):
+            return timing
+    raise PorttuiError(f"{path} is damaged.", "Delete it; the other runs do not need it.")
 
 
-def _in_brief(record: Json) -> Json:
-    return {
-        **{key: record[key] for key in ("run", "job", "time", "build", "match", "is_busy")},
-        "coverage": 1 - record["nodes"]["fallback"] / max(record["nodes"]["total"], 1),
-        **{f"{side}_ms": record["sides"][side]["median_ms"] for side in ("port", "torch")},
-    }
+def _in_brief(run: Timing) -> Brief:
+    coverage = 1 - run.nodes["fallback"] / max(run.nodes["total"], 1)
+    times = (run.sides[side].median_ms for side in ("port", "torch"))
+    return Brief(run.run, run.job, run.time, run.build, run.match, run.is_busy, coverage, *times)
 
 
-def trend(folder: Path) -> list[Json]:
+def trend(folder: Path) -> list[Brief]:
     """Each run in brief, oldest first."""
     points = []
     for number in _numbers(folder):
@@ -93,31 +77,28 @@ def trend(folder: Path) -> list[Json]:
     return points
 
 
-def compare(before: Json, after: Json) -> Json:
+def compare(before: Timing, after: Timing) -> Changes:
     """What changed from one run to another: the port's time, each op's, the plan, and the conditions."""
-    medians = [run["sides"]["port"]["round_medians_ms"] for run in (after, before)]
-    change = speed_up_apart(*medians) if before["match"] and after["match"] else None
-    conditions = [_conditions(run) for run in (before, after)]
-    times = [{row["op"]: row["port_ms"] for row in run.get("ops", [])} for run in (before, after)]
-    ops = _differences(*times) if all(times) else []
-    ops.sort(key=lambda row: -abs((row["after"] or 0) - (row["before"] or 0)))
-    return {
-        "runs": [before["run"], after["run"]],
-        "port_ms": [run["sides"]["port"]["median_ms"] for run in (before, after)],
-        "speed_up": change,
-        "summary": f"Run {after['run']} against run {before['run']}: "
-        + (f"{in_words(change)}." if change else "a run's outputs differ, so no speed-up is claimed."),
-        "ops": ops,
-        "plan": _differences(before["plan"], after["plan"]),
-        "conditions": _differences(*conditions),
-    }
+    was, now = before.sides["port"], after.sides["port"]
+    change = (
+        speed_up_apart(now.round_medians_ms, was.round_medians_ms) if before.match and after.match else None
+    )
+    times = [{row.op: row.port_ms for row in run.ops} for run in (before, after) if isinstance(run, Profile)]
+    ops = [TimeChange(*found) for found in _differences(*times)] if times[1:] else []
+    ops.sort(key=lambda row: -abs((row.after or 0) - (row.before or 0)))
+    words = in_words(change) if change else "a run's outputs differ, so no speed-up is claimed"
+    summary = f"Run {after.run} against run {before.run}: {words}."
+    plan = [Change(*found) for found in _differences(before.plan, after.plan)]
+    conditions = [Change(*found) for found in _differences(_conditions(before), _conditions(after))]
+    runs, medians = [before.run, after.run], [was.median_ms, now.median_ms]
+    return Changes(True, runs, medians, change, summary, ops, plan, conditions)
 
 
-def _conditions(run: Json) -> Json:
+def _conditions(run: Timing) -> Json:
     named = ("job", "profiler", "build", "device", "threads", "model", "is_busy")
-    return {**{key: run.get(key) for key in named}, **run["versions"], **run["machine"]}
+    return {**{key: getattr(run, key, None) for key in named}, **run.versions, **as_json(run.machine)}
 
 
-def _differences(before: Json, after: Json) -> list[Json]:
-    names = [name for name in {**before, **after} if before.get(name) != after.get(name)]
-    return [{"name": name, "before": before.get(name), "after": after.get(name)} for name in names]
+def _differences(before: Json, after: Json) -> list[tuple[str, Any, Any]]:
+    both = ((name, before.get(name), after.get(name)) for name in {**before, **after})
+    return [(name, was, now) for name, was, now in both if was != now]

@@ -1,10 +1,13 @@
 """What `bench` and `profile` share: check the port, time the sides, and keep the result."""
 
 import pickle
+import platform
+import statistics
 import tempfile
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
@@ -16,14 +19,16 @@ from porttui.importing.inputs import samples
 from porttui.planning.report import publish
 from porttui.planning.results import save_result
 from porttui.profiling import history
-from porttui.profiling.figures import speed_up, spread
+from porttui.profiling.figures import speed_up
 from porttui.profiling.port_side import identity
 from porttui.profiling.rounds import run_rounds
+from porttui.records import Json, as_json, read
+from porttui.records.timing import Side, Timing
 from porttui.running import Hybrid, Port
 from porttui.running.checked import checked_run
 from porttui.sessions import session_for
+from porttui.toolchain import versions
 
-Json = dict[str, Any]
 _TURN_SECONDS = 0.15
 # The share of the cores that other work may take before the times are in doubt.
 _BUSY = 0.1
@@ -40,7 +45,7 @@ def measure(
     quick: bool = False,
     profiler: str | None = None,
     runner: Callable[[Json], Json] = run_rounds,
-) -> tuple[Json, Json]:
+) -> tuple[Timing, Json]:
     """The result, with the first side compared against each of the others; and the sides' raw replies."""
     hybrid = Hybrid(port, "quick" if quick else "optimised")
     verdict = checked_run(hybrid, samples(port.project, port.model)).verdict
@@ -70,40 +75,55 @@ def measure(
         raw = runner(request)
     timed = {name: _side(name, raw["sides"].get(name, {"reason": reason})) for name in sides}
     if "port" in timed:
-        timed["port"]["compile_seconds"] = round(session_for(port.project.device).compile_seconds, 1)
+        timed["port"].compile_seconds = round(session_for(port.project.device).compile_seconds, 1)
     if raw["busy"] > _BUSY:
         progress.notice(
             f"The machine was busy: other work took {raw['busy']:.0%} of its cores. Time it again."
         )
     first, *others = sides
     ratios = {
-        name: speed_up(timed[first]["round_medians_ms"], timed[name]["round_medians_ms"])
+        name: speed_up(timed[first].round_medians_ms, timed[name].round_medians_ms)
         for name in others
-        if verdict["match"] and timed[name]["median_ms"] is not None
+        if verdict["match"] and timed[name].median_ms is not None
     }
-    result = {
-        "ok": verdict["match"],
-        "name": port.project.name,
+    plan = defaultdict[str, dict[str, int]](Counter)
+    for node, placement in port.plan.items():
+        plan[op_name(node)][placement.runs_on] += 1
+    result = Timing(
+        ok=verdict["match"],
+        name=port.project.name,
+        summary="",
+        format=history.FORMAT,
+        run=0,
+        job="profile" if profiler else "bench",
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
         **verdict,
-        "device": port.project.device,
-        "nodes": port.counts(),
-        "segments": segments,
-        "sides": timed,
-        "speed_up": ratios,
-        "threads": raw["threads"],
-        "rounds": rounds,
-        "busy": raw["busy"],
-        "is_busy": raw["busy"] > _BUSY,
-    }
+        device=port.project.device,
+        nodes=port.counts(),
+        segments=segments,
+        sides=timed,
+        speed_up=ratios,
+        threads=raw["threads"],
+        rounds=rounds,
+        busy=raw["busy"],
+        is_busy=raw["busy"] > _BUSY,
+        plan={op: dict(places) for op, places in plan.items()},
+        model=port.model.fingerprint,
+        versions={**versions(), "python": platform.python_version()},
+        machine=history.machine(),
+    )
     return result, raw["sides"]
 
 
-def _side(name: str, raw: Json) -> Json:
+def _side(name: str, raw: Json) -> Side:
+    """With the median, and the 10th and 90th percentiles."""
     if "reason" in raw:
-        blank = dict.fromkeys(("median_ms", "low_ms", "high_ms", "peak_memory_mb"))
-        return {"label": _LABELS.get(name, name), **blank, "reason": raw["reason"]}
-    kept = ("label", "startup_seconds", "compile_seconds", "peak_memory_mb", "startup_memory_mb", "rows_from")
-    return {**{key: raw[key] for key in kept if key in raw}, **spread(raw["rounds"])}
+        return Side(_LABELS.get(name, name), None, None, None, None, reason=raw["reason"])
+    times = [time for turn in raw["rounds"] for time in turn]
+    deciles = statistics.quantiles(times, n=10, method="inclusive") if len(times) > 1 else times
+    spread = {"median_ms": statistics.median(times), "low_ms": deciles[0], "high_ms": deciles[-1]}
+    medians = [statistics.median(turn) for turn in raw["rounds"]]
+    return read(Side, {**raw, **spread, "runs": len(times), "round_medians_ms": medians})
 
 
 def _onnx_file(port: Port, scratch: Path) -> tuple[Path | None, str]:
@@ -120,15 +140,11 @@ def _onnx_file(port: Port, scratch: Path) -> tuple[Path | None, str]:
     return scratch / "model.onnx", ""
 
 
-def keep(port: Port, job: str, result: Json) -> Json:
-    """Add the run to the history, and tell the screen. Returns it as it was recorded."""
-    plan: dict[str, dict[str, int]] = {}
-    for node, placement in port.plan.items():
-        places = plan.setdefault(op_name(node), {})
-        places[placement.runs_on] = places.get(placement.runs_on, 0) + 1
-    record = history.add(port.project.folder, job, {**result, "plan": plan, "model": port.model.fingerprint})
-    small = {key: value for key, value in record.items() if key not in _BULKY}
+def keep(port: Port, timing: Timing) -> None:
+    """Add the run to the history, and tell the screen."""
+    history.add(port.project.folder, timing)
+    small = {key: value for key, value in as_json(timing).items() if key not in _BULKY}
     small |= {key: small[key][:_MOST_SAVED_ROWS] for key in ("ops", "next") if key in small}
-    save_result(port, job, {**small, "trend": history.trend(port.project.folder)[-_MOST_SAVED_ROWS:]})
+    trend = [as_json(run) for run in history.trend(port.project.folder)[-_MOST_SAVED_ROWS:]]
+    save_result(port, timing.job, {**small, "trend": trend})
     publish(port)
-    return record

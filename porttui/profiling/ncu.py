@@ -8,13 +8,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from porttui import progress
 from porttui.errors import CHECK_FAILED, MISSING_TOOL, PorttuiError
 from porttui.profiling import nsight, recording
 from porttui.profiling.marks import load_nvtx
 from porttui.project import Project, load_project
+from porttui.records.traces import GpuKernel, KernelReport, OpReport
 
-Json = dict[str, Any]
 RANGE = "porttui-op"
 _METRICS = {
     "duration_ns": "gpu__time_duration.sum",
@@ -38,7 +40,7 @@ def _number(text: str | None) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def read_report(ncu: Path, report: Path) -> Json:
+def read_report(ncu: Path, report: Path) -> KernelReport:
     """Only the kernels' names and figures are taken: a report also names its host and command."""
     done = nsight.call([ncu, "--import", report, "--csv", "--page", "raw", "--print-units", "base"])
     lines = [line for line in done.stdout.splitlines() if line.startswith('"')]
@@ -46,21 +48,17 @@ def read_report(ncu: Path, report: Path) -> Json:
     if done.returncode or not rows:
         cause = nsight.last_words(done) if done.returncode else "it holds no kernel"
         raise PorttuiError(f"ncu cannot read {report}: {cause}", "If it is whole, it needs a newer ncu.")
-    kernels: list[Json] = [
-        {
-            "kernel": row["Kernel Name"],
-            "grid": row.get("Grid Size", ""),
-            "block": row.get("Block Size", ""),
-            **{field: _number(row.get(metric)) for field, metric in _METRICS.items()},
-        }
-        for row in rows
-    ]
-    summary = _verdict(max(kernels, key=lambda kernel: kernel["duration_ns"] or 0))
-    return {"ok": True, "name": report.name, "profiler": "ncu", "kernels": kernels, "summary": summary}
+    kernels = []
+    for row in rows:
+        figures = {field: _number(row.get(metric)) for field, metric in _METRICS.items()}
+        grid, block = row.get("Grid Size", ""), row.get("Block Size", "")
+        kernels.append(GpuKernel(row["Kernel Name"], grid, block, **figures))
+    summary = _verdict(max(kernels, key=lambda kernel: kernel.duration_ns or 0))
+    return KernelReport(ok=True, name=report.name, profiler="ncu", kernels=kernels, summary=summary)
 
 
-def _verdict(kernel: Json) -> str:
-    compute, memory = kernel["compute_throughput"], kernel["memory_throughput"]
+def _verdict(kernel: GpuKernel) -> str:
+    compute, memory = kernel.compute_throughput, kernel.memory_throughput
     if compute is None or memory is None:
         return "The report has no throughput figures; ncu collects them with `--set basic`."
     limit = "latency" if max(compute, memory) < _BOUND else "compute" if compute > memory else "memory"
@@ -85,7 +83,7 @@ def _ready(project: Project) -> Path:
     return ncu
 
 
-def profile_op(folder: Path, op: str) -> Json:
+def profile_op(folder: Path, op: str) -> OpReport:
     """The op's first use, on the quick build, where nothing is fused into a neighbour's kernel by MAX."""
     from porttui.graph.selection import resolve
     from porttui.importing.inputs import samples
@@ -114,7 +112,8 @@ def profile_op(folder: Path, op: str) -> Json:
         result = read_report(ncu, report)
         kept = port.project.shown(recording.keep_report(report, traces))
     remarks = [] if verdict["match"] else ["The port's outputs DIFFER from the reference."]
-    return {**result, **verdict, "ok": verdict["match"], "name": name, "trace": kept, "remarks": remarks}
+    result.ok, result.name = verdict["match"], name
+    return OpReport(**asdict(result), **verdict, trace=kept, remarks=remarks)
 
 
 def _run_marked(folder: Path, index: int) -> None:

@@ -4,7 +4,8 @@ import onnxruntime
 
 from porttui.errors import PorttuiError
 from porttui.profiling.marks import Marks
-from porttui.profiling.side import Json, Side, example_inputs
+from porttui.profiling.side import Side, example_inputs
+from porttui.records import Json
 
 
 def load(request: Json, marks: Marks | None) -> Side:

@@ -20,7 +20,8 @@ from porttui.prims.custom import library_kernel
 from porttui.prims.passes.rewriting import site_of
 from porttui.prims.schedule import Call
 from porttui.profiling.marks import Marks
-from porttui.profiling.side import Json, Side
+from porttui.profiling.side import Side
+from porttui.records import Json
 from porttui.running import Hybrid, Port, open_port
 from porttui.running.steps import FallbackNode, HybridStep, Segment, as_torch
 

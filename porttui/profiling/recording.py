@@ -6,7 +6,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 from porttui import progress
 from porttui.errors import CHECK_FAILED, PorttuiError
@@ -17,8 +16,8 @@ from porttui.profiling.names import PREFIX
 from porttui.profiling.recorder import build_recorder
 from porttui.profiling.rounds import run_rounds
 from porttui.profiling.trace import Trace, read_trace
+from porttui.records import Json
 
-Json = dict[str, Any]
 KEPT_REPORTS = 10
 
 

@@ -6,17 +6,19 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from porttui.errors import PorttuiError
 from porttui.files import write_atomically
 from porttui.profiling import tables
-from porttui.profiling.page import as_html
+from porttui.profiling.page import as_html, timeline_of
+from porttui.records import Json, as_json
+from porttui.records.timing import Profile, Timing
+from porttui.records.traces import KernelReport, Report, TraceReport
 from porttui.text import printable
 
-Json = dict[str, Any]
 _PERFETTO = ".perfetto.json"
 _TIMES = ("runs_on", "calls", "port_ms", "port_share", "torch_calls", "torch_ms", "torch_share", "shapes")
+_ROW = ("op", "where", "module", "kind", *_TIMES)
 _SIDE = ("median_ms", "low_ms", "high_ms", "runs", "peak_memory_mb", "startup_seconds", "compile_seconds")
 
 
@@ -28,37 +30,22 @@ def _cell(value: object) -> object:
     return f"'{text}" if re.match(r"\s*[=+\-@]|[\t\n]", text) else text
 
 
-def _records(result: Json) -> list[Json]:
+def _finest(result: Report) -> list[Json]:
     """The result's finest table, with numbers as numbers."""
-    if "groups" in result:
-        fields, records = ("op", "where", "module", "kind", *_TIMES), []
-        for row in result["groups"]:
-            records.append({**{field: row[field] for field in fields}, "nodes": " ".join(row["nodes"])})
-            records += [
-                {
-                    "op": i["name"],
-                    "where": row["where"],
-                    "kind": "inner",
-                    "calls": i["calls"],
-                    "inner_ms": i["ms"],
-                }
-                for i in row["inner"]
-            ]
-        return [{**record, "outputs_match": result["match"]} for record in records]
-    if not result.get("sides"):
-        return list(result.get("kernels") or result["ops"])
-    return [
-        {
-            "side": side["label"],
-            **{field: side.get(field) for field in _SIDE},
-            "outputs_match": result["match"],
-        }
-        for side in result["sides"].values()
-    ]
+    if isinstance(result, TraceReport | KernelReport):
+        return [as_json(row) for row in (result.ops if isinstance(result, TraceReport) else result.kernels)]
+    assert isinstance(result, Timing)
+    rows: list[Json] = []
+    for row in result.groups if isinstance(result, Profile) else ():
+        rows.append({**{field: getattr(row, field) for field in _ROW}, "nodes": " ".join(row.nodes)})
+        inside = {"where": row.where, "kind": "inner"}
+        rows += [{"op": i.name, **inside, "calls": i.calls, "inner_ms": i.ms} for i in row.inner]
+    rows = rows or [{"side": s.label, **{f: getattr(s, f) for f in _SIDE}} for s in result.sides.values()]
+    return [{**row, "outputs_match": result.match} for row in rows]
 
 
-def _as_csv(result: Json) -> str:
-    records, text = _records(result), io.StringIO()
+def _as_csv(result: Report) -> str:
+    records, text = _finest(result), io.StringIO()
     columns = list(dict.fromkeys(field for record in records for field in record))
     # All text is quoted, as some spreadsheets also split at a semicolon.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -71,8 +58,8 @@ def _plain(text: object) -> str:
     return re.sub("^ +", lambda spaces: "&nbsp;" * len(spaces[0]), escaped)
 
 
-def _as_markdown(result: Json) -> str:
-    lines = [f"# {_plain(result['name'])}", "", _plain(result["summary"]), ""]
+def _as_markdown(result: Report) -> str:
+    lines = [f"# {_plain(result.name)}", "", _plain(result.summary), ""]
     lines += [f"- {_plain(remark)}" for remark in (*tables.remarks(result), *tables.conditions(result))]
     for title, headings, rows, right in tables.all_of(result):
         rule = ["---:" if column in right else "---" for column in range(len(headings))]
@@ -81,27 +68,27 @@ def _as_markdown(result: Json) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _as_perfetto(result: Json) -> str:
+def _as_perfetto(result: Report) -> str:
     """In Chrome's trace event format, which ui.perfetto.dev opens."""
     processes: dict[str, int] = {}
     threads: dict[tuple[int, str], int] = {}
     events = []
-    for event in result["timeline"]:
-        pid = processes.setdefault(event["side"], len(processes) + 1)
-        tid = threads.setdefault((pid, event["lane"]), len(threads) + 1)
-        times = {"ts": event["start_us"], "dur": event["us"], "args": {"module": event.get("module", "")}}
-        events.append({"ph": "X", "name": event["name"], "pid": pid, "tid": tid, **times})
+    for event in timeline_of(result):
+        pid = processes.setdefault(event.side, len(processes) + 1)
+        tid = threads.setdefault((pid, event.lane), len(threads) + 1)
+        times = {"ts": event.start_us, "dur": event.us, "args": {"module": event.module}}
+        events.append({"ph": "X", "name": event.name, "pid": pid, "tid": tid, **times})
     names = [("process_name", pid, 0, side) for side, pid in processes.items()]
     names += [("thread_name", pid, tid, lane) for (pid, lane), tid in threads.items()]
     events += [{"ph": "M", "name": k, "pid": p, "tid": t, "args": {"name": name}} for k, p, t, name in names]
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
 
 
-def _without_timeline(result: Json) -> Json:
-    return {key: value for key, value in result.items() if key != "timeline"}
+def _without_timeline(result: Report) -> Json:
+    return {key: value for key, value in as_json(result).items() if key != "timeline"}
 
 
-_FORMATS: dict[str, Callable[[Json], str]] = {
+_FORMATS: dict[str, Callable[[Report], str]] = {
     _PERFETTO: _as_perfetto,
     ".json": lambda result: json.dumps(_without_timeline(result), indent=1),
     ".csv": _as_csv,
@@ -125,8 +112,11 @@ def check_destinations(paths: Sequence[str], force: bool, has_timeline: bool) ->
             raise PorttuiError(f"{path} exists.", "Name another file; --force replaces a file.")
 
 
-def saved(result: Json, paths: Sequence[str]) -> Json:
+def saved(result: Report, paths: Sequence[str]) -> Report:
     """Write the reports, and return the result as it is printed."""
     for path in paths:
         write_atomically(Path(path), _FORMATS[_format(path)](result))
-    return {**_without_timeline(result), "saved": list(paths)}
+    if isinstance(result, Profile | TraceReport):
+        result.timeline = ()
+    result.saved = list(paths)
+    return result

@@ -10,15 +10,14 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from porttui import progress
 from porttui.errors import CHECK_FAILED, PorttuiError, describe_exit
 from porttui.files import read_json, write_json
+from porttui.records import Json
 
-Json = dict[str, Any]
 # Without these there is nothing to compare. Any other side may be missing, with its reason.
 _NEEDED = ("port", "torch")
 

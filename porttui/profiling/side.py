@@ -19,9 +19,9 @@ from typing import Any
 from porttui.errors import CHECK_FAILED, PorttuiError, root_cause
 from porttui.profiling.marks import Marks
 from porttui.profiling.names import iteration_name
+from porttui.records import Json
 from porttui.timer import timed
 
-Json = dict[str, Any]
 _MODULES = {"port": "port_side", "torch": "torch_side", "compile": "torch_side", "onnxruntime": "onnx_side"}
 _WARM_UP_SECONDS = 0.3
 # A run this long is not helped by warm caches, and too dear to repeat for their sake.

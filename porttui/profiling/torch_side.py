@@ -11,8 +11,9 @@ import torch
 
 from porttui.errors import PorttuiError
 from porttui.profiling.marks import Marks
-from porttui.profiling.side import Json, Side, example_inputs
+from porttui.profiling.side import Side, example_inputs
 from porttui.project import load_project
+from porttui.records import Json
 from porttui.reference.programs import load_program
 from porttui.reference.tensors import to_torch, torch_device
 

@@ -7,12 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from porttui.errors import PorttuiError
 from porttui.profiling.marks import Range
+from porttui.records.traces import GpuTotals, RangeRow
 
-Json = dict[str, Any]
 _WORK = {f"CUPTI_ACTIVITY_KIND_{kind}": kind == "KERNEL" for kind in ("KERNEL", "MEMCPY", "MEMSET")}
 _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 # Push/pop and start/end ranges.
@@ -109,41 +109,34 @@ def _owned(ranges: list[Range], work: list[Work]) -> tuple[Counter[str], Counter
     return counts, nanoseconds, inside
 
 
-def summarise(trace: Trace) -> tuple[list[Json], Json | None]:
+def summarise(trace: Trace) -> tuple[list[RangeRow], GpuTotals | None]:
     """A row for each range name, the longest first; and the GPU's totals, if it did anything."""
     kernels, copies = ([item for item in trace.work if item.is_kernel == wanted] for wanted in (True, False))
-    counts, kernel_time, attributed = _owned(trace.ranges, kernels)
-    _, copy_time, attributed_copies = _owned(trace.ranges, copies)
+    counts, in_kernels, attributed = _owned(trace.ranges, kernels)
+    _, in_copies, attributed_copies = _owned(trace.ranges, copies)
     calls, host = Counter(r.name for r in trace.ranges), Counter[str]()
     for start, end, name, _ in trace.ranges:
         host[name] += end - start
     rows = [
-        {
-            "op": name,
-            "calls": calls[name],
-            "host_ms": host[name] / 1e6,
-            "kernels": counts[name],
-            "kernel_ms": kernel_time[name] / 1e6,
-            "copy_ms": copy_time[name] / 1e6,
-        }
-        for name in sorted(calls, key=lambda name: (-kernel_time[name], -host[name]))
+        RangeRow(op, calls[op], host[op] / 1e6, counts[op], in_kernels[op] / 1e6, in_copies[op] / 1e6)
+        for op in sorted(calls, key=lambda name: (-in_kernels[name], -host[name]))
     ]
     if not trace.work:
         return rows, None
     launched = [item for item in kernels if item.thread is not None]
-    return rows, {
-        "kernels": len(kernels),
-        "total_ns": _length(kernels),
-        "launched_kernels": len(launched),
-        "launched_ns": _length(launched),
-        "attributed_kernels": len(attributed),
-        "attributed_ns": _length(attributed),
-        "unattributed_ns": _length(kernels) - _length(attributed),
-        "owning_ranges": len(counts),
-        "copies": len(copies),
-        "copy_ns": _length(copies),
-        "copy_attributed_ns": _length(attributed_copies),
-    }
+    return rows, GpuTotals(
+        kernels=len(kernels),
+        total_ns=_length(kernels),
+        launched_kernels=len(launched),
+        launched_ns=_length(launched),
+        attributed_kernels=len(attributed),
+        attributed_ns=_length(attributed),
+        unattributed_ns=_length(kernels) - _length(attributed),
+        owning_ranges=len(counts),
+        copies=len(copies),
+        copy_ns=_length(copies),
+        copy_attributed_ns=_length(attributed_copies),
+    )
 
 
 def _length(work: list[Work]) -> int:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import onnx_ir as ir
 
@@ -12,13 +11,14 @@ from porttui.graph.nodes import origin
 from porttui.planning.port import Port
 from porttui.profiling.figures import speed_up
 from porttui.project.editing import edit_choices
+from porttui.records.tools import SpeedUp
 from porttui.running import Hybrid
 from porttui.running.checked import checked_run
 from porttui.tuning.timing import round_medians
 from porttui.tuning.ways import set_variant
 
 
-def whole_model_gain(port: Port, winners: Mapping[ir.Node, str]) -> dict[str, Any] | None:
+def whole_model_gain(port: Port, winners: Mapping[ir.Node, str]) -> SpeedUp | None:
     """The speed-up over the present choices, or None if the outputs do not match with the winners."""
     before = Hybrid(port, "optimised")
     before.prepare()

@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import onnx_ir as ir
 
@@ -15,6 +14,7 @@ from porttui.planning.placement import signature
 from porttui.planning.port import Port
 from porttui.prims.buffers import to_buffer
 from porttui.profiling.figures import speed_up
+from porttui.records.tools import TunedOp
 from porttui.running.steps import Segment, as_array
 from porttui.runtime.compiler import CompileError, summarised
 from porttui.runtime.executable import KernelError
@@ -36,16 +36,10 @@ class Contest:
     ruled_out: dict[str, str] = field(default_factory=dict)
     winner: str | None = None
 
-    def as_json(self) -> dict[str, Any]:
+    def result(self) -> TunedOp:
         node = self.nodes[0]
-        return {
-            "op": op_name(node),
-            "inputs": ", ".join(describe(value) for value in node.inputs[:2] if value is not None),
-            "count": len(self.nodes),
-            "times_ms": self.times,
-            "ruled_out": self.ruled_out,
-            "winner": self.winner,
-        }
+        inputs = ", ".join(describe(value) for value in node.inputs[:2] if value is not None)
+        return TunedOp(op_name(node), inputs, len(self.nodes), self.times, self.ruled_out, self.winner)
 
 
 def set_variant(port: Port, node: ir.Node, variant: str) -> None:
@@ -104,6 +98,6 @@ def _hold(port: Port, contest: Contest) -> None:
     contest.times = {name: statistics.median(times) for name, times in rounds.items()}
     best = min(contest.times, key=contest.times.__getitem__, default=current)
     if best != current and (
-        current not in rounds or speed_up(rounds[best], rounds[current])["verdict"] == "faster"
+        current not in rounds or speed_up(rounds[best], rounds[current]).verdict == "faster"
     ):
         contest.winner = best

@@ -15,6 +15,7 @@ from typing import Any
 
 from porttui import progress
 from porttui.errors import CANCELLED, CHECK_FAILED, FREE_SPACE, PorttuiError, from_os_error, root_cause
+from porttui.records import Record, as_json
 from porttui.toolchain import cache_folder
 from porttui.worker.processes import guard_descendants
 
@@ -62,7 +63,8 @@ def main() -> None:
     folder = Path(request["folder"])
     try:
         job = importlib.import_module(f"porttui.jobs.{request['job']}")
-        progress.emit("result", result=job.run(folder, **request["arguments"]))
+        result = job.run(folder, **request["arguments"])
+        progress.emit("result", result=as_json(result) if isinstance(result, Record) else result)
     except BaseException as error:  # A model's own code may even call sys.exit().
         progress.emit("error", error=_naming_full_disk(_as_user_error(error), folder).as_json())
     sys.stdout.flush()

@@ -1,6 +1,7 @@
 """From ranges and raw times to rows and verdicts."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -14,6 +15,7 @@ from porttui.profiling.grouping import Node, Rows, make_groups
 from porttui.profiling.marks import Range
 from porttui.profiling.names import Kernel, kernel_of, site_number, unit_number
 from porttui.profiling.trace import Trace, Work
+from porttui.records.timing import Inner
 
 MS = 10**6
 FRAGMENTS = [
@@ -116,7 +118,7 @@ def sides():
 
 def test_rows_keep_fused_nodes_together_and_add_up(sides):
     rows = Rows(NODES, make_groups(NODES, sides), sides)
-    assert {row["op"]: (row["port_ms"], row["torch_ms"]) for row in rows.by_type()} == {
+    assert {row.op: (row.port_ms, row.torch_ms) for row in rows.by_type()} == {
         "Conv + Relu": (15, 35),
         "Conv": (10, 30),
         "Slow": (35, 5),
@@ -129,19 +131,19 @@ def test_rows_keep_fused_nodes_together_and_add_up(sides):
         "calling MAX": (8, None),
         "unattributed": (4, 0),
     }
-    assert rows.by_type()[0]["inner"] == [{"name": "mojo:wait", "ms": 20, "calls": 1}]
-    modules = {row["module"]: row for row in rows.by_module()}
-    assert [modules[name]["port_ms"] for name in ("a", "b", "b.slow", "(top level)")] == [15, 45, 35, 1]
+    assert rows.by_type()[0].inner == [Inner("mojo:wait", 20, 1)]
+    modules = {row.module: row for row in rows.by_module()}
+    assert [modules[name].port_ms for name in ("a", "b", "b.slow", "(top level)")] == [15, 45, 35, 1]
     assert "a.conv" not in modules  # Fused with a.act, and not split by guess.
-    assert sum(row["port_ms"] or 0 for row in modules.values() if row["depth"] == 0) == 100
+    assert sum(row.port_ms or 0 for row in modules.values() if row.depth == 0) == 100
 
 
 def test_advice_ranks_by_gain_and_flags_the_island(sides):
     groups = make_groups(NODES, sides)
     ranked = advice.next_ops(NODES, groups, sides["port"])
-    assert [(entry["op"], entry["gain_ms"]) for entry in ranked] == [("Slow", 30), ("Odd", 24)]
+    assert [(entry.op, entry.gain_ms) for entry in ranked] == [("Slow", 30), ("Odd", 24)]
     [island] = advice.islands(NODES, [[0, 1, 2, 3], [5]], sides)
-    assert (island["nodes"], island["hand_over_ms"], island["torch_ms"]) == (["node5"], 9, 2)
+    assert (island.nodes, island.hand_over_ms, island.torch_ms) == (["node5"], 9, 2)
     assert advice.reason(NODES, groups, sides["port"], "slower").startswith("it loses 30 ms on Slow, though")
 
 
@@ -171,11 +173,12 @@ def test_a_drifting_machine_neither_hides_nor_fakes_a_difference():
     def timed(scale):
         return [scale * (1 + turn / 4) * rng.uniform(0.97, 1.03) for turn in range(16)]
 
-    verdicts = [speed_up(timed(1), timed(scale))["verdict"] for scale in (1.2, 1, 0.8)]
+    verdicts = [speed_up(timed(1), timed(scale)).verdict for scale in (1.2, 1, 0.8)]
     assert verdicts == ["faster", "no clear difference", "slower"]
 
 
 def test_no_speed_up_is_claimed_for_wrong_outputs():
-    result = {"match": False, "build": "optimised", "speed_up": {"torch": speed_up([1] * 8, [2] * 8)}}
+    result = SimpleNamespace(match=False, build="optimised", speed_up={"torch": speed_up([1] * 8, [2] * 8)})
     assert "faster" not in headline(result, "")
-    assert "2.00x faster" in headline({**result, "match": True}, "")
+    result.match = True
+    assert headline(result, "why") == "The port is 2.00x faster than PyTorch (2.00-2.00): why."

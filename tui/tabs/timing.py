@@ -11,8 +11,9 @@ from porttui.files import read_json
 from porttui.profiling.figures import in_words, milliseconds
 from porttui.profiling.history import run_file
 from porttui.profiling.nsight import PRIVATE
+from porttui.records import read
+from porttui.records.timing import Brief, GroupRow, Profile, Row, Timing
 from porttui.tui.look import HEIGHTS, bar, grid, heading, line, text
-from porttui.tui.snapshot import Json
 from porttui.tui.view import View
 
 _MOST_ROWS = 14
@@ -20,143 +21,132 @@ _MOST_ROWS = 14
 _MOST_NODES = 2000
 # A narrower pane has no room for bars.
 _WIDE = 64
+_SIDES = {"torch": "PyTorch", "compile": "torch.compile"}
 
 
 def draw(view: View) -> Iterator[RenderableType]:
-    timing, profile = view.snapshot.timing(), view.snapshot.result("profile")
+    timing = read(Timing, stored) if (stored := view.snapshot.timing()) else None
+    profile = read(Profile, stored) if (stored := view.snapshot.result("profile")) else None
     if timing:
-        yield from _sides(timing)
+        yield from _sides(timing, is_onnx=view.snapshot.report["kind"] == "onnx")
     if not profile:
         yield line("\n" if timing else "", ("p", "key"), " profiles the original and the port, op by op.")
     else:
         yield from _selection(view, profile)
         yield heading("By op type") + _stale(profile)
-        yield _table(profile["ops"], [row["op"] for row in profile["ops"]], view)
+        yield _table(profile.ops, [row.op for row in profile.ops], view)
         yield from _advice(profile)
     if not timing:
         yield line(("m", "key"), " only times them, with no profiler.")
         return
-    yield from _trend(timing["trend"], view.width)
-    if profile.get("trace"):
-        yield text(f"\nNVIDIA's viewer opens {profile['trace']}. {PRIVATE}", "faint")
+    yield from _trend(timing.trend, view.width)
+    if profile and profile.trace:
+        yield text(f"\nNVIDIA's viewer opens {profile.trace}. {PRIVATE}", "faint")
 
 
-def _stale(result: Json) -> Text:
-    return text("  ~ stale: the port has changed since", "warn") if result["stale"] else Text()
+def _stale(result: Timing) -> Text:
+    return text("  ~ stale: the port has changed since", "warn") if result.stale else Text()
 
 
-def _sides(timing: Json) -> Iterator[RenderableType]:
-    yield line((f"Run {timing['run']}", "title"), (f"  {timing['build']} build", "faint"), _stale(timing))
+def _sides(timing: Timing, is_onnx: bool) -> Iterator[RenderableType]:
+    yield line((f"Run {timing.run}", "title"), (f"  {timing.build} build", "faint"), _stale(timing))
     rows: list[list[str | Text]] = []
-    for name, side in timing["sides"].items():
-        label = "port" if name == "port" else side["label"].partition(" (")[0]
-        if side["median_ms"] is None:
-            rows.append([label, "", text(f"not timed: {side['reason']}", "faint")])
+    for name, side in timing.sides.items():
+        label = _SIDES.get(name, name)
+        if side.median_ms is None:
+            rows.append([label, "", text(f"not timed: {side.reason}", "faint")])
         else:
-            found = timing["speed_up"].get(name)
-            rows.append([label, milliseconds(side["median_ms"]), f"port: {in_words(found)}" if found else ""])
+            found = timing.speed_up.get(name)
+            rows.append([label, milliseconds(side.median_ms), f"port: {in_words(found)}" if found else ""])
     yield grid(rows, right=[1])
-    if " (porttui" in (label := timing["sides"]["torch"]["label"]):
+    if is_onnx:
+        label = timing.sides["torch"].label
         yield text(f"An ONNX file has no PyTorch program, so that side is {label}.", "faint")
-    if not timing["match"]:
+    if not timing.match:
         yield text("✗ The outputs differ, so no speed-up is claimed.", "bad")
-    if timing["is_busy"]:
-        yield text(f"The machine was busy: other work took {timing['busy']:.0%} of its cores.", "warn")
+    if timing.is_busy:
+        yield text(f"The machine was busy: other work took {timing.busy:.0%} of its cores.", "warn")
 
 
-def _table(rows: Sequence[Json], names: Sequence[str], view: View) -> RenderableType:
-    longest = max((row["port_ms"] or 0 for row in rows), default=0) or 1
-    ops = [index for index, row in enumerate(rows) if row["kind"] in ("op", "extra")]
-    ops.sort(key=lambda index: -max(rows[index]["port_share"] or 0, rows[index]["torch_share"] or 0))
+def _table(rows: Sequence[Row], names: Sequence[str], view: View) -> RenderableType:
+    longest = max((row.port_ms or 0 for row in rows), default=0) or 1
+    ops = [index for index, row in enumerate(rows) if row.kind in ("op", "extra")]
+    ops.sort(key=lambda index: -rows[index].weight)
     hidden = set(ops[_MOST_ROWS:])
     cells: list[list[str | Text]] = [
         [text(t, "faint") for t in ("", "calls", "PyTorch", "port", "share", "")]
     ]
     for row, name in (pair for i, pair in enumerate(zip(rows, names, strict=True)) if i not in hidden):
-        style = {"max": "max", "mojo": "mojo", None: "faint"}.get(row["runs_on"], "warn")
-        share = "" if row["port_share"] is None else f"{row['port_share']:.0%}"
-        label = text(f"{'! ' if row['runs_on'] == 'fallback' else ''}{name}", "" if row["count"] else "faint")
-        times = milliseconds(row["torch_ms"]), milliseconds(row["port_ms"])
+        style = {"max": "max", "mojo": "mojo", None: "faint"}.get(row.runs_on, "warn")
+        share = "" if row.port_share is None else f"{row.port_share:.0%}"
+        label = text(f"{'! ' if row.runs_on == 'fallback' else ''}{name}", "" if row.count else "faint")
+        times = milliseconds(row.torch_ms), milliseconds(row.port_ms)
         cells.append(
-            [label, str(row["calls"] or ""), *times, share, bar((row["port_ms"] or 0) / longest, 8, style)]
+            [label, str(row.calls or ""), *times, share, bar((row.port_ms or 0) / longest, 8, style)]
         )
-        cells += [
-            [text(f"  {i['name']}", "mojo"), str(i["calls"]), "", milliseconds(i["ms"])] for i in row["inner"]
-        ]
+        cells += [[text(f"  {i.name}", "mojo"), str(i.calls), "", milliseconds(i.ms)] for i in row.inner]
     if hidden:
-        rest = [milliseconds(sum(rows[i][f"{side}_ms"] or 0 for i in hidden)) for side in ("torch", "port")]
+        rest = [
+            milliseconds(sum(getattr(rows[i], ms) or 0 for i in hidden)) for ms in ("torch_ms", "port_ms")
+        ]
         cells.append([text(f"{len(hidden):,} more", "faint"), "", *rest])
     return grid((row[: 6 if view.width >= _WIDE else 5] for row in cells), right=[1, 2, 3, 4], wrap=0)
 
 
 @lru_cache(1)
-def _groups(path: Path, finished: float) -> dict[str, Json]:
+def _groups(path: Path, finished: float) -> dict[str, GroupRow]:
     """Each node's row. They are too many for the report, which is read at start-up."""
-    return {name: row for row in read_json(path).get("groups", []) for name in row["nodes"]}
+    try:
+        return {name: row for row in read(Profile, read_json(path)).groups for name in row.nodes}
+    except ValueError:  # `porttui history` names a damaged run.
+        return {}
 
 
-def _selection(view: View, profile: Json) -> Iterator[RenderableType]:
+def _selection(view: View, profile: Profile) -> Iterator[RenderableType]:
     if view.row is None or not view.row.nodes:
         return
     if len(view.row.nodes) > _MOST_NODES:
         yield text(f"\nSelect at most {_MOST_NODES:,} nodes to see their own times.", "faint")
         return
-    groups = _groups(run_file(view.folder, profile["run"]), profile["finished"])
+    groups = _groups(run_file(view.folder, profile.run), profile.finished)
     found = (groups.get(view.snapshot.nodes.columns["name"][index]) for index in view.row.nodes)
     if rows := list({id(row): row for row in found if row}.values()):
         yield heading(view.row.selector or view.row.label) + _stale(profile)
-        names = [
-            row["where"] if row["op"] == view.row.label else f"{row['op']}  {row['where']}" for row in rows
-        ]
+        names = [row.where if row.op == view.row.label else f"{row.op}  {row.where}" for row in rows]
         yield _table(rows, names, view)
         if len(rows) == 1:
-            yield text(rows[0]["shapes"], "faint")
+            yield text(rows[0].shapes, "faint")
 
 
-def _advice(profile: Json) -> Iterator[RenderableType]:
-    if profile["next"]:
+def _advice(profile: Profile) -> Iterator[RenderableType]:
+    if profile.next:
         yield heading("Most to gain") + (
             _stale(profile) or line("  ", (".", "key"), (" goes there", "faint"))
         )
-        yield grid(
-            (
-                [entry["op"], milliseconds(entry["gain_ms"]), text(entry["why"], "faint")]
-                for entry in profile["next"][:5]
-            ),
-            right=[1],
-        )
-    for island in profile["islands"][:3]:
-        yield line("\n", (island["why"], "warn"))
+        yield grid(((n.op, milliseconds(n.gain_ms), text(n.why, "faint")) for n in profile.next[:5]), [1])
+    for island in profile.islands[:3]:
+        yield line("\n", (island.why, "warn"))
 
 
-def _trend(runs: Sequence[Json], width: int) -> Iterator[RenderableType]:
+def _trend(runs: Sequence[Brief], width: int) -> Iterator[RenderableType]:
     runs = runs[-max(width - 30, 2) :]
     if len(runs) < 2:
         return
     stretch = max(min((width - 30) // len(runs), 3), 1)
-    longest = max(run[side] for run in runs for side in ("port_ms", "torch_ms"))
+    longest = max(ms or 0 for run in runs for ms in (run.port_ms, run.torch_ms))
 
     def plot(field: str, top: float, style: str) -> Text:
-        heights = (HEIGHTS[round(7 * run[field] / top)] * stretch for run in runs)
+        heights = (HEIGHTS[round(7 * getattr(run, field) / top)] * stretch for run in runs)
         # The time of a port that gives wrong answers is not progress.
-        return line(
-            *(
-                (h, style) if r["match"] else ("✗" * stretch, "bad")
-                for h, r in zip(heights, runs, strict=True)
-            )
-        )
+        bars = ((h, style) if r.match else ("✗" * stretch, "bad") for h, r in zip(heights, runs, strict=True))
+        return line(*bars)
 
     first, last = runs[0], runs[-1]
-    yield heading("History") + text(f"  runs {first['run']} to {last['run']}", "faint")
+    yield heading("History") + text(f"  runs {first.run} to {last.run}", "faint")
     rows: list[list[str | Text]] = [
-        ["on MAX", plot("coverage", 1, "mojo"), f"{first['coverage']:.0%} → {last['coverage']:.0%}"]
+        ["on MAX", plot("coverage", 1, "mojo"), f"{first.coverage:.0%} → {last.coverage:.0%}"]
     ]
     for label, field, style in (("port", "port_ms", "max"), ("PyTorch", "torch_ms", "warn")):
-        rows.append(
-            [
-                label,
-                plot(field, longest, style),
-                f"{milliseconds(first[field])} → {milliseconds(last[field])}",
-            ]
-        )
+        change = " → ".join(milliseconds(getattr(run, field)) for run in (first, last))
+        rows.append([label, plot(field, longest, style), change])
     yield grid(rows)

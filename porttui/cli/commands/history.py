@@ -3,9 +3,11 @@ from functools import partial
 import click
 
 from porttui.cli.printing import say, show_table
-from porttui.cli.running import Result, finish, project_command, run_job
+from porttui.cli.running import finish, project_command, run_job
 from porttui.cli.timing import save_options, show_times, view_options
 from porttui.profiling.figures import milliseconds
+from porttui.records import reading
+from porttui.records.timing import Changes, History
 
 _MOST_CHANGES = 15
 
@@ -21,28 +23,24 @@ def command(runs: tuple[int, ...], by: str | None, everything: bool, save: list[
     result = run_job("history", runs=runs, save=save, force=force)
     if len(runs) == 1:
         finish(result, partial(show_times, by=by, everything=everything))
+    elif runs:
+        finish(result, reading(Changes, partial(_show_comparison, everything=everything)))
     else:
-        finish(result, partial(_show_comparison, everything=everything) if runs else _show_runs)
+        finish(result, reading(History, _show_runs))
 
 
-def _show_runs(result: Result) -> None:
-    if not result["runs"]:
+def _show_runs(result: History) -> None:
+    if not result.runs:
         say("Nothing has been timed yet. `porttui bench` and `porttui profile` keep their runs here.")
         return
     rows = [
         [
-            *(
-                run["run"],
-                run["time"][:16].replace("T", " "),
-                run["job"],
-                run["build"],
-                f"{run['coverage']:.0%}",
-            ),
-            *(milliseconds(run["port_ms"]), milliseconds(run["torch_ms"])),
-            "match" if run["match"] else ("DIFFER", "bold red"),
-            "busy machine" if run["is_busy"] else "",
+            *(run.run, run.time[:16].replace("T", " "), run.job, run.build, f"{run.coverage:.0%}"),
+            *(milliseconds(run.port_ms), milliseconds(run.torch_ms)),
+            "match" if run.match else ("DIFFER", "bold red"),
+            "busy machine" if run.is_busy else "",
         ]
-        for run in result["runs"]
+        for run in result.runs
     ]
     show_table(
         ["run", "time (UTC)", "job", "build", "on MAX", "port", "PyTorch", "outputs", ""], rows, [0, 4, 5, 6]
@@ -55,16 +53,14 @@ def _places(value: object) -> str:
     return "-" if value is None else str(value)
 
 
-def _show_comparison(result: Result, everything: bool) -> None:
-    runs = [f"run {number}" for number in result["runs"]]
-    times = [["port", *map(milliseconds, result["port_ms"])]]
-    ops = result["ops"][: None if everything else _MOST_CHANGES]
-    times += [[f"  {op['name']}", milliseconds(op["before"]), milliseconds(op["after"])] for op in ops]
+def _show_comparison(result: Changes, everything: bool) -> None:
+    runs = [f"run {number}" for number in result.runs]
+    times = [["port", *map(milliseconds, result.port_ms)]]
+    ops = result.ops[: None if everything else _MOST_CHANGES]
+    times += [[f"  {op.name}", milliseconds(op.before), milliseconds(op.after)] for op in ops]
     show_table(["time", *runs], times, [1, 2])
-    for part in ("plan", "conditions"):
-        if result[part]:
+    for title, changes in (("plan", result.plan), ("conditions", result.conditions)):
+        if changes:
             say("")
-            show_table(
-                [part, *runs], ([c["name"], _places(c["before"]), _places(c["after"])] for c in result[part])
-            )
-    say(f"\n{result['summary']}", "bold")
+            show_table([title, *runs], ([c.name, _places(c.before), _places(c.after)] for c in changes))
+    say(f"\n{result.summary}", "bold")
