@@ -6,9 +6,12 @@ import sys
 from contextlib import closing
 
 import pytest
+import torch
 from helpers import porttui
+from max.driver import accelerator_count
 
 from porttui.profiling import nsight
+from porttui.profiling.trace import read_trace
 
 TABLES = """
 CREATE TABLE StringIds (id, value);
@@ -88,7 +91,21 @@ def test_ncu_reader_on_its_own_samples(tmp_path):
 def test_doctor_tries_each_tool(tmp_path):
     checks = {check["name"]: check for check in porttui(tmp_path, "doctor", "--json").json["checks"]}
     assert all(checks[name]["ok"] for name in ("MAX", "PyTorch", "C compiler", "Mojo", "nsys", "ncu"))
-    assert checks["GPU"]["ok"] or checks["GPU"]["hint"]
+    assert "records NVTX ranges" in checks["nsys"]["detail"]
+    gpu, has_one = checks["GPU"], accelerator_count() > 0 and torch.cuda.is_available()
+    assert (gpu["ok"], bool(gpu["hint"]), gpu["required"]) == (has_one, not has_one, False)
+    assert ("MAX finds none" in gpu["detail"]) == (accelerator_count() == 0)
+
+
+@pytest.mark.parametrize(("version", "by_package"), [("2026.1.0.9", True), ("2022.4.2.50", False)])
+def test_pythons_ranges_come_from_the_nvtx_package_unless_nsys_drops_them(tmp_path, version, by_package):
+    nsys = nsight.find("nsys")
+    report = nsight.record(nsys, [sys.executable, "-P", "-m", "porttui.profiling.checkup", version], tmp_path)
+    with closing(sqlite3.connect(exported := nsight.export(nsys, report, tmp_path))) as trace:
+        # Only the package registers its strings.
+        [(registered,)] = trace.execute("SELECT count(*) FROM NVTX_EVENTS WHERE textId IS NOT NULL")
+    assert [found.name for found in read_trace(exported).ranges] == ["probe"] * 3
+    assert registered == 3 * by_package
 
 
 def test_doctor_says_what_is_missing(tmp_path):

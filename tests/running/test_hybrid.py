@@ -1,6 +1,7 @@
 import os
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -9,10 +10,14 @@ from helpers import porttui
 from onnx_models import normal, save_onnx
 
 from porttui import prims as px
+from porttui import progress
 from porttui.checking.compare import compare
 from porttui.errors import PorttuiError
+from porttui.jobs.scaffold import scaffold
 from porttui.prims.buffers import to_array, to_buffer
 from porttui.prims.target import CPU, Target
+from porttui.project import load_project
+from porttui.project.editing import edit_choices
 from porttui.running import Hybrid, open_port
 from porttui.running.steps import as_torch
 from porttui.runtime.store import Store
@@ -144,6 +149,26 @@ def test_an_error_is_not_stored_for_the_source_before_an_edit(tmp_path, monkeypa
     with pytest.raises(PorttuiError, match="edited while it compiled"):
         session.compile({key: program})
     assert session.store.failure_of(key) is None
+
+
+@pytest.mark.parametrize(("asked", "built"), [("quick", "quick"), ("optimised", "partly optimised")])
+def test_a_node_that_does_not_compile_moves_to_the_fallback(tmp_path, monkeypatch, asked, built):
+    project(tmp_path, "g (float[2,5] x) => (float[2,5] y) { a = Tanh(x)\n y = Sigmoid(a) }", weights={})
+    kernel = Path(scaffold(load_project(tmp_path), "Sigmoid")["path"])
+    kernel.write_text(kernel.read_text().replace("math.exp(", "oops("))
+    edit_choices(tmp_path, {"Sigmoid": {"use": "mojo"}})
+    monkeypatch.setattr(progress, "notice", (notices := []).append)
+    hybrid, x = Hybrid(open_port(tmp_path), asked), normal(2, 5)
+    assert hybrid.port.counts() == {"total": 2, "max": 1, "mojo": 1, "fallback": 0}
+
+    np.testing.assert_allclose(hybrid({"x": x})["y"], 1 / (1 + np.exp(-np.tanh(x))), atol=1e-6)
+    assert hybrid.build == built and [step.on_max for step in hybrid.steps] == [True, False]
+    assert ["runs on the quick build" in notice for notice in notices] == [True] * (asked != built) + [False]
+    assert "Sigmoid moves to the fallback" in notices[-1] and "oops" in notices[-1]
+    # It is remembered until the kernel is edited.
+    assert open_port(tmp_path).counts()["fallback"] == 1
+    kernel.write_text(kernel.read_text().replace("oops(", "math.exp("))
+    assert open_port(tmp_path).counts()["mojo"] == 1
 
 
 def test_each_target_has_keys_of_its_own(tmp_path):
