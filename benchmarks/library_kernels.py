@@ -26,8 +26,8 @@ from porttui import prims as px
 from porttui.checking.compare import compare
 from porttui.prims.buffers import to_array, to_buffer
 from porttui.prims.evaluation import evaluating
-from porttui.prims.target import Target
 from porttui.sessions import session_for
+from porttui.targets import Target
 
 OPSET = 19
 

@@ -86,7 +86,7 @@ def pin_cost(root, models):
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # As `bench` sets it for a hybrid.
     from porttui.profiling.figures import in_words, speed_up
     from porttui.running import Hybrid, open_port
-    from porttui.tuning.timing import round_medians
+    from porttui.timer import round_medians
 
     folder = project(root / "pinned", prepare("resnet-50", models) / "model.onnx")
     whole = open_port(folder)

@@ -19,7 +19,6 @@ from torch.utils import _pytree as pytree
 from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.graph.nodes import spec, used_values
-from porttui.prims.builds import MODES
 from porttui.project.reading import from_home
 from porttui.reference.programs import load_program
 from porttui.reference.tensors import to_torch, torch_device, torch_dtype
@@ -27,6 +26,7 @@ from porttui.running import Hybrid, Port
 from porttui.running.checked import open_tested_port
 from porttui.running.dynamic import compile_for_all_sizes, port_for
 from porttui.running.steps import as_array, as_torch
+from porttui.runtime.session import MODES
 
 # Each shape of input holds its own laid-out weights.
 _SHAPES_KEPT = 4

@@ -1,9 +1,6 @@
 """The sessions of projects: they share one cache, and tell the user when they compile."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
@@ -12,10 +9,8 @@ from porttui import prims as px
 from porttui import progress
 from porttui.caches import trim_shared
 from porttui.prims.program import Program
-from porttui.prims.target import Target
-from porttui.runtime.devices import target_of
 from porttui.runtime.session import Session
-from porttui.text import plural
+from porttui.targets import Target, target_of
 from porttui.toolchain import cache_folder
 
 
@@ -25,12 +20,6 @@ def session_for(where: str | Target = "cpu") -> Session:
 
 
 class _SharedSession(Session):
-    @contextmanager
-    def compiled_once(self, programs: Mapping[str, Program]) -> Iterator[tuple[Path, dict[str, str]]]:
-        progress.step(f"compiling {plural(len(programs), 'graph')} for MAX")
-        with super().compiled_once(programs) as outcome:
-            yield outcome
-
     def compile(self, programs: dict[str, Program]) -> None:
         is_quick = any(isinstance(size, str) for p in programs.values() for t in p.inputs for size in t.shape)
         if is_quick and (everyday := self.missing({self.name_of(p): p for p in self._everyday_programs()})):

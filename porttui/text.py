@@ -1,4 +1,4 @@
-"""Outside text made safe for a terminal, and figures made short."""
+"""Outside text made safe for a terminal, and figures made short. Exports ship this file."""
 
 import difflib
 import itertools

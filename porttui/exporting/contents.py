@@ -18,16 +18,17 @@ from porttui.graph.nodes import op_name, origin, static_shape, used_values
 from porttui.importing.dynamic import example_sizes
 from porttui.importing.inference import dims_of
 from porttui.planning.port import Port
-from porttui.prims.builds import MODES
 from porttui.prims.tensor import DTYPES
 from porttui.running import Hybrid
 from porttui.runtime.packages import copy_package
+from porttui.runtime.session import MODES
 from porttui.standalone.files import FORMAT, seal
 from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, TEMPLATES, versions
 
 # Copied unchanged into every package.
 _SHIPPED = ["prims/**/*.py", "runtime/*.py", "standalone/*.py", "checking/__init__.py", "checking/compare.py"]
-_SHIPPED += ["errors.py", "files.py", "lifetimes.py", "toolchain.py", "variants.py"]
+_SHIPPED += [f"{name}.py" for name in ("errors", "files", "lifetimes", "progress", "targets", "text")]
+_SHIPPED += ["toolchain.py", "variants.py"]
 # The part of that which only `--serve` ships.
 SERVER_FILES = ("embedding.py", "protocol.py", "server.py")
 # Ops that look at the data even when their inputs' shapes are open too.

@@ -16,9 +16,8 @@ from porttui.exporting.destination import move_in, staging
 from porttui.exporting.documents import write_documents
 from porttui.exporting.serving import Serving, write_serving
 from porttui.planning.port import Port
-from porttui.prims.target import Target
 from porttui.running.dynamic import compiled_per_size
-from porttui.runtime.devices import target_of
+from porttui.targets import Target, target_of
 from porttui.toolchain import cache_folder
 
 # As `python -m NAME.MODULE` in an environment that has none of these.

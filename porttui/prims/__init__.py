@@ -4,6 +4,7 @@ Calling these functions computes nothing: it records primitives with their shape
 support report with no compile, and one description of a model from which both builds are made.
 This package imports only numpy, max (and ml_dtypes for bfloat16) and what exports ship beside it.
 """
+# ruff: noqa: F401
 
 from .custom import Kernel, custom, library_kernel, max_ops
 from .elementwise import apply, cast, clip, maximum, minimum, narrowed, where, widened
@@ -12,49 +13,3 @@ from .linear import attention, conv, matmul, pool
 from .movement import broadcast, concat, full, gather, move_axis, pad, reshape, scatter, sliced, transpose
 from .reductions import argsort, cumsum, layer_norm, mean, reduce, softmax
 from .tensor import Declined, NeedsData, Tensor, Type, constant, is_float, labelled, placeholder, stored
-
-__all__ = [
-    "Declined",
-    "Kernel",
-    "NeedsData",
-    "Tensor",
-    "Type",
-    "apply",
-    "argsort",
-    "attention",
-    "broadcast",
-    "cast",
-    "clip",
-    "concat",
-    "constant",
-    "conv",
-    "cumsum",
-    "custom",
-    "full",
-    "gather",
-    "is_float",
-    "labelled",
-    "layer_norm",
-    "library_kernel",
-    "matmul",
-    "max_ops",
-    "maximum",
-    "mean",
-    "minimum",
-    "move_axis",
-    "narrowed",
-    "pad",
-    "placeholder",
-    "pool",
-    "read",
-    "reduce",
-    "reshape",
-    "scatter",
-    "settle",
-    "sliced",
-    "softmax",
-    "stored",
-    "transpose",
-    "where",
-    "widened",
-]

@@ -57,6 +57,10 @@ def labelled(*labels: int) -> Iterator[None]:
         _labels.reset(token)
 
 
+def _operator(name: str, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda own, other: _apply(name, other, own) if swapped else _apply(name, own, other)
+
+
 class Tensor:
     """Operators broadcast as numpy's do, but never mix dtypes. `/` on integers truncates."""
 
@@ -107,50 +111,16 @@ class Tensor:
     def __bool__(self) -> bool:
         raise TypeError("A lazy tensor has no truth value: use `is None`, or px.read().")
 
-    def __add__(self, other: Operand) -> Tensor:
-        return _apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> Tensor:
-        return _apply("add", self, other)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return _apply("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return _apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return _apply("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Tensor:
-        return _apply("mul", self, other)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return _apply("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return _apply("div", other, self)
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+    __gt__, __lt__ = _operator("greater"), _operator("greater", swapped=True)
+    __ge__, __le__ = _operator("greater_equal"), _operator("greater_equal", swapped=True)
+    __and__, __or__ = _operator("and"), _operator("or")
 
     def __neg__(self) -> Tensor:
         return _apply("neg", self)
-
-    def __lt__(self, other: Operand) -> Tensor:
-        return _apply("greater", other, self)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return _apply("greater_equal", other, self)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return _apply("greater", self, other)
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return _apply("greater_equal", self, other)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return _apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return _apply("or", self, other)
 
     def __invert__(self) -> Tensor:
         return _apply("not", self)

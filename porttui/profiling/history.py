@@ -5,7 +5,6 @@ import platform
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -15,7 +14,7 @@ from porttui.files import read_json, write_json
 from porttui.profiling.figures import in_words, speed_up_apart
 from porttui.project.settings import results_folder
 from porttui.records import Json, as_json, read
-from porttui.records.timing import Brief, Change, Changes, Profile, TimeChange, Timing, kind_of
+from porttui.records.timing import Brief, Change, Changes, Profile, Timing, kind_of
 from porttui.records.tools import Machine
 
 FORMAT = 1
@@ -84,12 +83,12 @@ def compare(before: Timing, after: Timing) -> Changes:
         speed_up_apart(now.round_medians_ms, was.round_medians_ms) if before.match and after.match else None
     )
     times = [{row.op: row.port_ms for row in run.ops} for run in (before, after) if isinstance(run, Profile)]
-    ops = [TimeChange(*found) for found in _differences(*times)] if times[1:] else []
+    ops = _differences(*times) if times[1:] else []
     ops.sort(key=lambda row: -abs((row.after or 0) - (row.before or 0)))
     words = in_words(change) if change else "a run's outputs differ, so no speed-up is claimed"
     summary = f"Run {after.run} against run {before.run}: {words}."
-    plan = [Change(*found) for found in _differences(before.plan, after.plan)]
-    conditions = [Change(*found) for found in _differences(_conditions(before), _conditions(after))]
+    plan = _differences(before.plan, after.plan)
+    conditions = _differences(_conditions(before), _conditions(after))
     runs, medians = [before.run, after.run], [was.median_ms, now.median_ms]
     return Changes(True, runs, medians, change, summary, ops, plan, conditions)
 
@@ -99,6 +98,6 @@ def _conditions(run: Timing) -> Json:
     return {**{key: getattr(run, key, None) for key in named}, **run.versions, **as_json(run.machine)}
 
 
-def _differences(before: Json, after: Json) -> list[tuple[str, Any, Any]]:
-    both = ((name, before.get(name), after.get(name)) for name in {**before, **after})
-    return [(name, was, now) for name, was, now in both if was != now]
+def _differences(before: Json, after: Json) -> list[Change]:
+    both = (Change(name, before.get(name), after.get(name)) for name in {**before, **after})
+    return [change for change in both if change.before != change.after]

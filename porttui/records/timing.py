@@ -1,6 +1,6 @@
 """The results of `bench`, `profile` and `history`. docs/profiling.md explains the figures."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import UNSET, UnsetType
 
@@ -154,14 +154,8 @@ class History(Record):
 
 class Change(Record):
     name: str
-    before: float | int | str | bool | dict[str, int] | None
-    after: float | int | str | bool | dict[str, int] | None
-
-
-class TimeChange(Record):
-    name: str
-    before: float | None
-    after: float | None
+    before: Any
+    after: Any
 
 
 class Changes(Record):
@@ -170,6 +164,6 @@ class Changes(Record):
     port_ms: list[float | None]
     speed_up: SpeedUp | None
     summary: str
-    ops: list[TimeChange]
+    ops: list[Change]
     plan: list[Change]
     conditions: list[Change]

@@ -10,9 +10,9 @@ from porttui.graph.nodes import op_name, origin
 from porttui.importing import load_dynamic, load_model
 from porttui.importing.dynamic import example_sizes, resized
 from porttui.planning.port import Port
-from porttui.prims.target import Target
 from porttui.running.hybrid import Hybrid
 from porttui.running.steps import NodeDeclined
+from porttui.targets import Target
 from porttui.text import plural
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import CHECK_FAILED, PorttuiError, describe_exit, raise_if_interrupted
 from ..files import digest, read_json, write_json
 from ..prims.program import Program
-from ..prims.target import Target
+from ..targets import Target
 
 # In place of a program's name, for an error that could be any program's.
 WHOLE_COMPILE = "*"

@@ -13,13 +13,18 @@ from max.driver import Buffer
 from max.engine import InferenceSession, read
 
 from .. import prims as px
+from .. import progress
 from ..errors import CHECK_FAILED, PorttuiError
 from ..prims.buffers import aligned, device_named, to_array, to_buffer, type_of
-from ..prims.builds import inputs_of, scheduled
+from ..prims.generic import op_by_op
 from ..prims.in_numpy import evaluate
+from ..prims.passes import simplify
+from ..prims.passes.rewriting import inputs_of
 from ..prims.program import Program
-from ..prims.target import Target
+from ..prims.schedule import whole_graph
 from ..prims.tensor import Array, Tensor
+from ..targets import Target
+from ..text import plural
 from ..toolchain import KERNEL_LIBRARY
 from .compiler import MEF, WHOLE_COMPILE, CompileError, compile_graphs
 from .executable import Executable
@@ -27,9 +32,14 @@ from .mojo import BuildFailed
 from .packages import packages_of, precompiled
 from .store import Store
 
+MODES = ("quick", "optimised")
+
 
 class Session:
     """It is also the `Evaluator` that computes values while a node is being traced."""
+
+    # As for `simplify`, for a trace that names none.
+    variants: Mapping[int, str] = {}
 
     def __init__(self, target: Target, cache: Path) -> None:
         self.target, self.store = target, Store(cache, target)
@@ -45,8 +55,10 @@ class Session:
         mode: str = "quick",
         variants: Mapping[int, str] | None = None,
     ) -> Executable:
-        """Nothing is compiled until `prepare`. `variants` is as for `simplify`."""
-        return Executable(scheduled(inputs, outputs, self.target, mode, variants), self.target.device)
+        """Nothing is compiled until `prepare`."""
+        simplified = simplify(outputs, self.target, variants or self.variants, optimised=mode != "quick")
+        schedule = (op_by_op if mode == "quick" else whole_graph)(inputs, simplified)
+        return Executable(schedule, self.target.device)
 
     def compile_ahead(self, executables: Iterable[Executable]) -> dict[Program, str]:
         """Compile what they lack in one go, loading nothing. Returns each program's name."""
@@ -115,6 +127,7 @@ class Session:
     def compiled_once(self, programs: Mapping[str, Program]) -> Iterator[tuple[Path, dict[str, str]]]:
         """One uncached compile. Yields a temporary MEF, or else the errors by the programs' names."""
         started = time.monotonic()
+        progress.step(f"compiling {plural(len(programs), 'graph')} for MAX")
         packages = {
             folder: precompiled(folder, self.store.folder) for folder in packages_of(programs.values())
         }
@@ -126,9 +139,6 @@ class Session:
 
     def compile(self, programs: dict[str, Program]) -> None:
         """Afterwards the store holds a graph or an error for each key."""
-        self._compile_or_blame(programs)
-
-    def _compile_or_blame(self, programs: dict[str, Program]) -> None:
         if not programs:
             return
         errors = {key: error for key, program in programs.items() if (error := self._syntax_error(program))}
@@ -143,12 +153,12 @@ class Session:
             done = [key for key, program in programs.items() if _is_the_users(program)]
             if len(done) in (0, len(programs)):
                 done = list(programs)[: len(programs) // 2]
-            self._compile_or_blame({key: programs[key] for key in done})
+            Session.compile(self, {key: programs[key] for key in done})
         else:
             done = [next(iter(programs)) if key == WHOLE_COMPILE else key for key in errors]
             for key, error in zip(done, errors.values(), strict=True):
                 self.store.save_failure(key, error)
-        self._compile_or_blame({key: program for key, program in programs.items() if key not in done})
+        Session.compile(self, {key: program for key, program in programs.items() if key not in done})
 
     def _check_unedited(self, programs: dict[str, Program]) -> None:
         """Or the new source's graph, or its error, would be stored under the old source's key."""

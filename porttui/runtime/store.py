@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..files import digest, file_digest, read_json, write_atomically, write_json
 from ..prims.program import Program
-from ..prims.target import Target
+from ..targets import Target
 from ..toolchain import host_target, version
 
 

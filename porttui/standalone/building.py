@@ -10,19 +10,19 @@ from pathlib import Path
 from .. import prims as px
 from ..files import PARTIAL
 from ..prims.buffers import to_array
-from ..prims.builds import inputs_of
 from ..prims.evaluation import evaluating
 from ..prims.in_numpy import evaluate
+from ..prims.passes.rewriting import inputs_of
 from ..prims.program import Program
 from ..prims.schedule import Schedule
-from ..prims.target import CPU, Target
 from ..prims.tensor import Array, Tensor, dtype_named
 from ..runtime.compiler import summarised
 from ..runtime.session import Session
+from ..targets import CPU, Target
 from .cases import Case, cases
 from .constants import write_constants
 from .errors import CompileFailed, InputError, raising
-from .files import FORMAT, WEIGHTS, check_seal, manifest, seal, sources_digest
+from .files import FORMAT, WEIGHTS, cache_folder, check_seal, manifest, seal, sources_digest
 from .plans import plan_of
 from .session import PackageSession, built_name
 from .targets import machine
@@ -35,7 +35,7 @@ _PROBES = (1, 2, 3, 1031)
 
 def build(folder: Path, target: Target) -> None:
     check_seal(WEIGHTS, manifest()["weights"])
-    weights, session, examples = Weights.read(WEIGHTS), PackageSession(target), cases()
+    weights, session, examples = Weights.read(WEIGHTS), PackageSession(target, cache_folder()), cases()
     try:
         schedules = [_scheduled(weights, [x.shape for x in case.inputs], session) for case in examples]
         plan, probes = plan_of(schedules[0]), list(_probed(weights, session))
@@ -50,10 +50,8 @@ def build(folder: Path, target: Target) -> None:
         (made := Path(scratch) / "build").mkdir()
         named = {built_name(program): program for program in sorted(set(programs), key=built_name)}
         with raising(CompileFailed), session.compiled_once(named) as (mef, errors):
-            if errors:
-                raise CompileFailed(
-                    f"MAX cannot compile the model: {summarised(next(iter(errors.values())))}"
-                )
+            for error in errors.values():
+                raise CompileFailed(f"MAX cannot compile the model: {summarised(error)}")
             shutil.copyfile(mef, made / "graphs.mef")
         constants = (t for schedule in schedules for t, _ in schedule.constants.values())
         record = {
@@ -97,7 +95,7 @@ class _Rehearsal:
     """Runs a model whose shapes depend on its data, to learn which graphs it calls."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._host = session, PackageSession(CPU)
+        self._session, self._host = session, PackageSession(CPU, cache_folder())
         self._schedules: list[Schedule] = []
 
     def schedules_for(self, weights: Weights, case: Case) -> list[Schedule]:

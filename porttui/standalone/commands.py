@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..targets import Target
 from .errors import CompileFailed, InputError, PackageError
 from .files import NAME, manifest
 from .loading import load, shipped_build, target_for
@@ -108,7 +109,6 @@ def selftest() -> bool:
 
 
 def build() -> bool:
-    from ..prims.target import Target
     from .building import build
 
     parser = parser_for(".build", "Compile the model into the package's own compiled/ folder.")

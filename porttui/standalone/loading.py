@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..files import digest, read_json
+from ..targets import Target, target_of
 from .errors import raising
 from .files import (
     FORMAT,
@@ -22,15 +23,12 @@ from .files import (
 from .targets import machine, mismatch
 
 if TYPE_CHECKING:
-    from ..prims.target import Target
     from .model import Model
 
 _log = logging.getLogger(NAME)
 
 
-def target_for(device: str | None) -> "Target":
-    from ..runtime.devices import target_of
-
+def target_for(device: str | None) -> Target:
     with raising(advice="Try 'cpu'."):
         return target_of(device or manifest()["device"])
 
@@ -48,7 +46,7 @@ def _unsuitable(folder: Path, architecture: str) -> str | None:
     return mismatch(record["target"], machine(architecture))
 
 
-def _find_build(target: "Target") -> tuple[Path, dict[str, Any], int]:
+def _find_build(target: Target) -> tuple[Path, dict[str, Any], int]:
     """Its folder, its record, and how many graphs had to be compiled."""
     architecture, is_new = target.architecture, False
     folder = shipped_build(architecture)
@@ -66,7 +64,7 @@ def _has_record(folder: Path) -> bool:
     return read_json(folder / "build.json").get("format") == FORMAT
 
 
-def _build_unless_there(folder: Path, target: "Target", reason: str) -> bool:
+def _build_unless_there(folder: Path, target: Target, reason: str) -> bool:
     import fcntl
 
     if _has_record(folder):
@@ -96,7 +94,7 @@ def load(device: str | None = None) -> "Model":
         from .model import Model
         from .session import PackageSession
 
-        session = PackageSession(target)
+        session = PackageSession(target, cache_folder())
         _ = session.engine  # It starts while the files are being checked.
         for check in checks:
             check.result()

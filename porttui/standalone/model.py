@@ -10,8 +10,8 @@ from max.driver import Buffer
 
 from .. import prims as px
 from ..prims.buffers import to_array, type_of
-from ..prims.builds import inputs_of
 from ..prims.evaluation import evaluating
+from ..prims.passes.rewriting import inputs_of
 from ..prims.tensor import Array, Type
 from ..runtime.executable import Executable, KernelError
 from .constants import Constants

@@ -1,18 +1,16 @@
 """The package's session: it starts from a build, and compiles into the cache only what that lacks."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from max.driver import Buffer
 
 from ..prims.program import Program
-from ..prims.target import Target
 from ..prims.tensor import Tensor
-from ..runtime.executable import Executable
 from ..runtime.session import Session
 from ..variants import VARIANTS
 from .constants import Constants
-from .files import NAME, cache_folder, writing_to_cache
+from .files import NAME, writing_to_cache
 
 
 def built_name(program: Program) -> str:
@@ -21,19 +19,9 @@ def built_name(program: Program) -> str:
 
 
 class PackageSession(Session):
-    def __init__(self, target: Target) -> None:
-        super().__init__(target, cache_folder())
-        self.constants: Constants | None = None
-
-    def build(
-        self,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-        mode: str = "quick",
-        variants: Mapping[int, str] | None = None,
-    ) -> Executable:
-        """model.py labels a primitive with its variant."""
-        return super().build(inputs, outputs, mode, variants or dict(enumerate(VARIANTS)))
+    # model.py labels a primitive with its variant.
+    variants = MappingProxyType(dict(enumerate(VARIANTS)))
+    constants: Constants | None = None
 
     def name_of(self, program: Program) -> str:
         return name if (name := built_name(program)) in self.models else super().name_of(program)

@@ -14,8 +14,8 @@ from porttui.project.editing import edit_choices
 from porttui.records.tools import SpeedUp
 from porttui.running import Hybrid
 from porttui.running.checked import checked_run
-from porttui.tuning.timing import round_medians
-from porttui.tuning.ways import set_variant
+from porttui.timer import round_medians
+from porttui.tuning.ways import finished, set_variant
 
 
 def whole_model_gain(port: Port, winners: Mapping[ir.Node, str]) -> SpeedUp | None:
@@ -29,8 +29,10 @@ def whole_model_gain(port: Port, winners: Mapping[ir.Node, str]) -> SpeedUp | No
         return None
     progress.step("timing the whole model both ways")
     inputs = list(port.model.inputs.values())
-    rounds = round_medians({"before": partial(before.run, inputs), "after": partial(after.run, inputs)})
-    return speed_up(rounds["after"], rounds["before"])
+    rounds = round_medians(
+        {name: partial(finished, h.run, inputs) for name, h in (("old", before), ("new", after))}
+    )
+    return speed_up(rounds["new"], rounds["old"])
 
 
 def record_variants(port: Port, winners: Mapping[ir.Node, str]) -> dict[str, str]:

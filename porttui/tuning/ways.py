@@ -1,9 +1,10 @@
 """Find the ways to run each kind of node, and measure them on the tensors that it really sees."""
 
 import statistics
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import onnx_ir as ir
 
@@ -19,7 +20,7 @@ from porttui.running.steps import Segment, as_array
 from porttui.runtime.compiler import CompileError, summarised
 from porttui.runtime.executable import KernelError
 from porttui.sessions import session_for
-from porttui.tuning.timing import round_medians
+from porttui.timer import round_medians
 from porttui.verifying.bisecting import reference_values
 
 # The primitives for which a variant can matter.
@@ -40,6 +41,10 @@ class Contest:
         node = self.nodes[0]
         inputs = ", ".join(describe(value) for value in node.inputs[:2] if value is not None)
         return TunedOp(op_name(node), inputs, len(self.nodes), self.times, self.ruled_out, self.winner)
+
+
+def finished(run: Callable[..., Sequence[Any]], *inputs: object) -> None:
+    as_array(run(*inputs)[0])  # Reading a result waits for the device.
 
 
 def set_variant(port: Port, node: ir.Node, variant: str) -> None:
@@ -92,7 +97,9 @@ def _hold(port: Port, contest: Contest) -> None:
             if not (found := compare(as_array(result), values[value], port.tolerance_of(way.nodes[0]))).match:
                 contest.ruled_out[name] = found.note
     right = {
-        name: partial(way, *inputs) for name, way in contest.ways.items() if name not in contest.ruled_out
+        name: partial(finished, way, *inputs)
+        for name, way in contest.ways.items()
+        if name not in contest.ruled_out
     }
     rounds = round_medians(right)
     contest.times = {name: statistics.median(times) for name, times in rounds.items()}

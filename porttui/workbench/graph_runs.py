@@ -14,14 +14,14 @@ from porttui.extensions.extension import declared_type, results
 from porttui.graph.model import Model
 from porttui.importing import load_model
 from porttui.prims.buffers import device_named, to_array, to_buffer
-from porttui.prims.builds import inputs_of
 from porttui.prims.evaluation import evaluating
-from porttui.prims.target import Target
+from porttui.prims.passes.rewriting import inputs_of
 from porttui.project import load_project
 from porttui.runtime.compiler import CompileError
 from porttui.runtime.executable import Executable
 from porttui.runtime.session import Session
 from porttui.sessions import session_for
+from porttui.targets import Target
 from porttui.timer import median_milliseconds
 from porttui.workbench.cases import Case
 from porttui.workbench.guarded import Array

@@ -29,9 +29,9 @@ from porttui.jobs import init, scaffold
 from porttui.planning.port import Port, open_port
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.program import source_digest
-from porttui.prims.target import CPU
 from porttui.prims.tensor import in_order
 from porttui.running.dynamic import compiled_per_size, dynamic_port, port_for
+from porttui.targets import CPU
 from porttui.tracing import weight
 from porttui.variants import VARIANTS
 

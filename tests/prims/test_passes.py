@@ -16,7 +16,7 @@ from porttui.prims.passes.layout import sink_transposes
 from porttui.prims.passes.patterns import recognise_patterns
 from porttui.prims.passes.projections import merged_projections
 from porttui.prims.passes.rewriting import merge_duplicates, run_time_order
-from porttui.prims.target import CPU, Target
+from porttui.targets import CPU, Target
 
 
 def work(outputs):

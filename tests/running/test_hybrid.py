@@ -15,13 +15,13 @@ from porttui.checking.compare import compare
 from porttui.errors import PorttuiError
 from porttui.jobs.scaffold import scaffold
 from porttui.prims.buffers import to_array, to_buffer
-from porttui.prims.target import CPU, Target
 from porttui.project import load_project
 from porttui.project.editing import edit_choices
 from porttui.running import Hybrid, open_port
 from porttui.running.steps import as_torch
 from porttui.runtime.store import Store
 from porttui.sessions import session_for
+from porttui.targets import CPU, Target
 from porttui.toolchain import cache_folder
 
 # Each takes and gives f32[1,4,6,6].

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..target import CPU, Target
+from ...targets import CPU, Target
 from ..tensor import Tensor
 from .attention import fuse_attention
 from .blending import fuse_blends

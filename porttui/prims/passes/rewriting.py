@@ -17,6 +17,10 @@ def run_time_order(outputs: Sequence[Tensor]) -> list[Tensor]:
     return in_order(outputs, lambda t: not t.is_constant)
 
 
+def inputs_of(outputs: Sequence[Tensor]) -> list[Tensor]:
+    return [t for t in run_time_order(outputs) if t.op == "input"]
+
+
 def rebuilt(
     t: Tensor, inputs: Sequence[Tensor], shape: Sequence[int] | None = None, **params: object
 ) -> Tensor:

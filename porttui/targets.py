@@ -1,0 +1,54 @@
+"""What a trace is compiled for. Exports ship this file."""
+
+import re
+from dataclasses import astuple, dataclass
+from functools import cache
+
+from .errors import MISSING_TOOL, PorttuiError
+
+
+@dataclass(frozen=True)
+class Target:
+    """It picks the passes and the kernels, and is part of every compiled graph's key."""
+
+    # "cpu", "gpu" or "gpu:N".
+    device: str = "cpu"
+    # "cpu", or a GPU's, such as "sm_90" or "gfx942".
+    architecture: str = "cpu"
+    # A GPU that this machine need not have: its graphs compile, and do not run.
+    is_virtual: bool = False
+
+    @classmethod
+    def virtual(cls, architecture: str) -> "Target":
+        return cls("gpu", architecture, is_virtual=True)
+
+    @property
+    def vendor(self) -> str:
+        return {"cpu": "cpu", "sm_": "nvidia", "gfx": "amd"}.get(self.architecture[:3], "other")
+
+    @property
+    def key(self) -> str:
+        """A field that is empty adds nothing, so a new one keeps the keys of the targets that leave it so."""
+        return " ".join(dict.fromkeys(str(value) for value in astuple(self) if value))
+
+
+CPU = Target()
+
+
+@cache
+def target_of(device: str) -> Target:
+    """What a device's name stands for on this machine."""
+    if device == "cpu":
+        return CPU
+    from max.driver import Accelerator, accelerator_count
+
+    if not re.fullmatch(r"gpu(:\d+)?", device):
+        raise PorttuiError(f"The device {device!r} is not one of 'cpu', 'gpu' and 'gpu:N'.")
+    if (index := int(device.partition(":")[2] or 0)) >= accelerator_count():
+        hint = 'Set device = "cpu" in port.toml, or see `porttui doctor`.'
+        raise PorttuiError(
+            f"MAX finds {accelerator_count()} GPUs, so there is no {device!r}.", hint, MISSING_TOOL
+        )
+    # MAX's names have suffixes, as in "sm_90a" and "gfx942:sramecc+".
+    name = str(Accelerator(index).architecture_name)
+    return Target(device, re.sub(r"(?<=^sm_\d\d)a$|(?<=^sm_\d\d\d)a$|:.*", "", name))
