@@ -1,10 +1,11 @@
 """Time and peak memory on large models: import, plan and screen, each in a fresh process; and key latency.
 
-python benchmarks/scale.py [--nodes 100000] [--folder KEEP] [--only growth|keys|weights]
+python benchmarks/scale.py [--nodes 100000] [--folder KEEP] [--only growth|start|keys|weights]
 """
 
 import argparse
 import json
+import os
 import re
 import shutil
 import statistics
@@ -82,13 +83,20 @@ def peak_mb(pid="self"):
 
 def stage(name, folder):
     """In a process of its own. The time leaves out Python's start and its imports."""
+    from porttui import progress
     from porttui.importing import load_model
-    from porttui.jobs import report
+    from porttui.jobs import report, run
     from porttui.project import load_project
 
+    def finish():
+        print(json.dumps([time.process_time() - started, peak_mb()]), flush=True)
+        os._exit(0)
+
+    # This step is where `run`'s own work starts.
+    progress.listen(lambda event: event.get("text") == "tracing" and finish())
     started = time.process_time()
-    load_model(load_project(folder)) if name == "import" else report.run(folder)
-    print(json.dumps([time.process_time() - started, peak_mb()]))
+    load_model(load_project(folder)) if name == "import" else (run if name == "start" else report).run(folder)
+    finish()
 
 
 def measured(name, folder):
@@ -125,6 +133,15 @@ def growth(small, large):
         )
         held &= max(time_10 / time_1, memory_10 / memory_1) <= MOST_GROWTH
     return held
+
+
+def start(folder):
+    """The CPU time before `run`'s own work, with the import cached."""
+    measured("import", folder)
+    shutil.rmtree(folder / ".porttui" / "plans", ignore_errors=True)
+    first, *warm = (measured("start", folder)[0] for _ in range(4))
+    print(f"`run` starts after {first:.2f} CPU s; with its plan stored, {statistics.median(warm):.2f}")
+    return statistics.median(warm) <= first / 3
 
 
 def latencies(terminal):
@@ -180,7 +197,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=100_000)
     parser.add_argument("--folder", type=Path, help="keep the projects here")
-    parser.add_argument("--only", choices=["growth", "keys", "weights"])
+    parser.add_argument("--only", choices=["growth", "start", "keys", "weights"])
     parser.add_argument("--stage", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.stage:
@@ -197,6 +214,7 @@ def main():
 
         parts = {
             "growth": lambda: growth(project(chain, options.nodes // 10), project(chain, options.nodes)),
+            "start": lambda: start(project(chain, options.nodes, fresh=False)),
             "keys": lambda: keys(project(chain, options.nodes, fresh=False)),
             "weights": lambda: weights(project(heavy, 40)),
         }
