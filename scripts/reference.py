@@ -19,13 +19,20 @@ DOCS = Path(__file__).parents[1] / "docs"
 WRITTEN = re.compile(r"(<!-- (\w+): written by scripts/reference.py -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
+def short(op):
+    return op.removeprefix("com.microsoft::") if "::" in op else f"{op} (ONNX's domain)"
+
+
 def ops():
     first = {}
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain and schema.since_version <= lowerings.NEWEST_OPSET:
             first[schema.name] = min(first.get(schema.name, schema.since_version), schema.since_version)
-    rows = {}
+    rows, others = {}, []
     for (op, kind), versions in lowerings.registered().items():
+        if op not in first:
+            others.append(op)
+            continue
         file = versions[max(versions)].__module__.rpartition(".")[2]
         place = f"[{file}](../porttui/lowerings/{file}.py)"
         rows[op] = (max(min(versions), first[op]), "Mojo kernel" if kind == "mojo" else "MAX", place)
@@ -41,6 +48,8 @@ def ops():
             f"| {op} | {since} | {runs_on} | {place} |"
             for op, (since, runs_on, place) in sorted(rows.items())
         ),
+        "",
+        f"Beyond ONNX, in `com.microsoft` unless named: {', '.join(sorted(map(short, others)))}.",
         "",
         f"No lowering: {', '.join(sorted(first.keys() - rows.keys()))}.",
     ]

@@ -7,9 +7,11 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from porttui import prims as px
 from porttui.graph.nodes import RANDOM_OPS, static_shape, subgraphs, used_values
 from porttui.graph.signature import onnx_schema
 from porttui.importing import limits
+from porttui.tracing import lower_node, lowering_for, stand_in
 
 Dims = tuple[int | str | None, ...]
 Typed = tuple[ir.TypeProtocol | None, Dims | None]
@@ -69,7 +71,7 @@ class Evaluator:
         if schema is not None and node.op_type in _LIKE_INPUT and node.inputs[0] is not None:
             return [(node.inputs[0].type, dims_of(node.inputs[0]))]
         if schema is None or not schema.has_type_and_shape_inference_function:
-            return self._ask_onnxruntime(node) or unknown
+            return self._ask_lowering(node) or self._ask_onnxruntime(node) or unknown
         used = {value.name or "": value for value in used_values(node)}
         types = {name: ir.serde.serialize_value(value).type for name, value in used.items()}
         data = {
@@ -87,6 +89,21 @@ class Evaluator:
         values = [onnx.ValueInfoProto(type=found.get(value.name or "")) for value in node.outputs]
         typed = [ir.serde.deserialize_value_info_proto(info, None) for info in values]
         return [(value.type, _scaled_dims(node) or dims_of(value)) for value in typed]
+
+    def _ask_lowering(self, node: ir.Node) -> list[Typed] | None:
+        """onnxruntime infers only some shapes of its own ops, and none where it has no kernel for a CPU."""
+        if lowering_for(node, self._opsets[""]) is None:
+            return None
+        try:
+            results = lower_node(
+                node, [None if v is None else stand_in(v) for v in node.inputs], self._opsets[""]
+            )
+        except (px.Declined, px.NeedsData):
+            return None
+        return [
+            (None, None) if x is None else (ir.TensorType(ir.DataType.from_numpy(x.dtype)), x.shape)
+            for x in results
+        ]
 
     def _ask_onnxruntime(self, node: ir.Node) -> list[Typed] | None:
         from porttui.reference.runtime import node_model, open_session
@@ -111,11 +128,14 @@ class Evaluator:
         constants = [value.const_value for value in used if value.const_value is not None]
         if len(constants) < len(used) or node.domain or node.op_type in MAY_BE_RANDOM or subgraphs(node):
             return None
+        # A runner holds such a weight itself, so it cannot be shared by signature.
+        if any(tensor.dtype != ir.DataType.STRING and tensor.dtype.bitwidth < 8 for tensor in constants):
+            return None
         outputs = [value for value in node.outputs if value.name]
         shapes = [static_shape(value) for value in outputs]
-        limit = (
-            limits.MAX_FOLD_ELEMENTS if self._folded_bytes < limits.MAX_FOLD_BYTES else limits.SMALL_ELEMENTS
-        )
+        # Quantised weights stay as they are stored, so that an export is as small as the file.
+        has_room = self._folded_bytes < limits.MAX_FOLD_BYTES and node.op_type != "DequantizeLinear"
+        limit = limits.MAX_FOLD_ELEMENTS if has_room else limits.SMALL_ELEMENTS
         if None in shapes and node.op_type not in ("NonZero", "Compress", "Unique", "Slice", "Squeeze"):
             return None
         sizes = sum(tensor.size for tensor in constants), sum(math.prod(shape or ()) for shape in shapes)

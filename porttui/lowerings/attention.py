@@ -10,7 +10,7 @@ from .common import along, equal, pad_axis, positions, stack
 from .registry import lowering
 
 
-def _split_heads(x: Tensor, heads: int | None) -> Tensor:
+def split_heads(x: Tensor, heads: int | None) -> Tensor:
     """[batch, length, heads * width] as [batch, heads, length, width]."""
     if x.rank == 4:
         return x
@@ -19,12 +19,12 @@ def _split_heads(x: Tensor, heads: int | None) -> Tensor:
     return px.move_axis(px.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
 
 
-def _merge_heads(x: Tensor) -> Tensor:
+def merge_heads(x: Tensor) -> Tensor:
     batch, heads, length, width = x.shape
     return px.reshape(px.move_axis(x, 1, 2), (batch, length, heads * width))
 
 
-def _shared_by(x: Tensor, heads: int) -> Tensor:
+def shared_by(x: Tensor, heads: int) -> Tensor:
     """Repeat each key or value head for the query heads of its group."""
     return x if x.shape[1] == heads else px.gather(x, np.arange(heads) // (heads // x.shape[1]), 1)
 
@@ -66,14 +66,14 @@ def attention(
 ) -> Tensor | list[Tensor]:
     """The softmax is never narrower than float32, whatever `softmax_precision` allows."""
     q, k, v = (
-        _split_heads(query, q_num_heads),
-        _split_heads(key, kv_num_heads),
-        _split_heads(value, kv_num_heads),
+        split_heads(query, q_num_heads),
+        split_heads(key, kv_num_heads),
+        split_heads(value, kv_num_heads),
     )
     if past_key is not None and past_value is not None:
         k, v = px.concat([past_key, k], 2), px.concat([past_value, v], 2)
     present, (_, heads, queries, width), keys = [k, v], q.shape, k.shape[2]
-    k, v, scale = _shared_by(k, heads), _shared_by(v, heads), width**-0.5 if scale is None else scale
+    k, v, scale = shared_by(k, heads), shared_by(v, heads), width**-0.5 if scale is None else scale
 
     columns, rows, allowed = positions(keys, 3, 4), positions(queries, 2, 4), []
     if past_key is not None:
@@ -105,7 +105,7 @@ def attention(
         )
     else:
         y = zero_if_blind(px.attention(q, k, v, scale, bias))
-    y = y if query.rank == 4 else _merge_heads(y)
+    y = y if query.rank == 4 else merge_heads(y)
     return y if outputs == 1 else [y, *present]
 
 
@@ -120,7 +120,7 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    heads = _split_heads(x, num_heads)
+    heads = split_heads(x, num_heads)
     width = rotary_embedding_dim or heads.shape[-1]
     if position_ids is not None:
         cos, sin = px.gather(cos, position_ids, 0), px.gather(sin, position_ids, 0)
@@ -133,4 +133,4 @@ def rotary_embedding(
     if interleaved:
         turned = [px.reshape(stack(turned, -1), (*heads.shape[:-1], width))]
     y = px.concat([*turned, heads[..., width:]], -1)
-    return y if x.rank == 4 else _merge_heads(y)
+    return y if x.rank == 4 else merge_heads(y)

@@ -9,7 +9,7 @@ from .common import along, check_choice, dtype_from, equal, pad_axis
 from .registry import lowering
 
 
-def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
+def moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, `x` less the mean, and the variance. One pass would lose digits when the mean is large."""
     axes = list(axes)
     mean = px.mean(x, axes)
@@ -17,7 +17,7 @@ def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
     return mean, centred, px.mean(centred * centred, axes)
 
 
-def _inverse_spread(variance: Tensor, epsilon: float) -> Tensor:
+def inverse_spread(variance: Tensor, epsilon: float) -> Tensor:
     return 1 / px.apply("sqrt", variance + epsilon)
 
 
@@ -45,21 +45,21 @@ def batch_norm(
     if not training_mode:
         if outputs > 1:
             raise px.Declined("the training statistics of opsets before 14 are not defined exactly")
-        gain *= _inverse_spread(old_variance, epsilon)
+        gain *= inverse_spread(old_variance, epsilon)
         return px.narrowed(wide * gain + (shift - old_mean * gain), x)
-    new_mean, centred, new_variance = _moments(wide, [axis for axis in range(x.rank) if axis != 1])
+    new_mean, centred, new_variance = moments(wide, [axis for axis in range(x.rank) if axis != 1])
     running = [
         old * momentum + new * (1 - momentum)
         for old, new in ((old_mean, new_mean), (old_variance, new_variance))
     ]
-    y = centred * (gain * _inverse_spread(new_variance, epsilon)) + shift
+    y = centred * (gain * inverse_spread(new_variance, epsilon)) + shift
     return [px.narrowed(y, x), *(px.cast(px.reshape(r, mean.shape), mean.dtype) for r in running)]
 
 
 @lowering("InstanceNormalization", widen=True)
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    _, centred, variance = _moments(x, range(2, x.rank))
-    return centred * (_per_channel(scale, x) * _inverse_spread(variance, epsilon)) + _per_channel(bias, x)
+    _, centred, variance = moments(x, range(2, x.rank))
+    return centred * (_per_channel(scale, x) * inverse_spread(variance, epsilon)) + _per_channel(bias, x)
 
 
 @lowering("GroupNormalization", 18, widen=True)
@@ -79,7 +79,7 @@ def group_norm(
     if scale.size != channels:  # Opset 18 has one scale and bias for each group.
         scale, bias = (px.broadcast(v[:, None], grouped[1:]) for v in (scale, bias))
     centred = x - group_mean(x)
-    gain = _per_channel(scale, x) * _inverse_spread(group_mean(centred * centred), epsilon)
+    gain = _per_channel(scale, x) * inverse_spread(group_mean(centred * centred), epsilon)
     return centred * gain + _per_channel(bias, x)
 
 
@@ -102,8 +102,8 @@ def layer_norm(
         return px.reshape(
             px.layer_norm(rows, px.reshape(scale, [width]), px.reshape(bias, [width]), epsilon), x.shape
         )
-    mean, centred, variance = _moments(px.widened(x), range(axis, x.rank))
-    inverse = _inverse_spread(variance, epsilon)
+    mean, centred, variance = moments(px.widened(x), range(axis, x.rank))
+    inverse = inverse_spread(variance, epsilon)
     y = px.narrowed(centred * inverse * px.widened(scale) + px.widened(bias), x)
     return y if outputs == 1 else [y, *(px.cast(v, dtype_from(stash_type)) for v in (mean, inverse))]
 
@@ -113,7 +113,7 @@ def rms_norm(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     wide = px.widened(x)
-    inverse = _inverse_spread(px.mean(wide * wide, range(x.axis(axis), x.rank)), epsilon)
+    inverse = inverse_spread(px.mean(wide * wide, range(x.axis(axis), x.rank)), epsilon)
     return px.cast(wide * inverse * px.cast(scale, wide.dtype), scale.dtype)
 
 

@@ -55,7 +55,8 @@ def max_pool(
     outputs: int = 1,
 ) -> Tensor | list[Tensor]:
     axes = window_axes(x.shape[2:], kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
-    y = _pooled("max", x, axes)
+    # Bytes would widen to int64, which is twice the size of float32 and slower to compare.
+    y = px.cast(_pooled("max", px.cast(x, np.float32) if x.dtype.itemsize == 1 else x, axes), x.dtype)
     return y if outputs == 1 else [y, _places_of_maxima(x, axes, storage_order)]
 
 

@@ -1,15 +1,14 @@
-"""Linear quantisation to 8 and 16 bits. Integer products are exact, as they are summed in float64."""
-
-from collections.abc import Callable
+"""ONNX's linear quantisation to 8 and 16 bits, and its exact integer products."""
 
 import numpy as np
 
 from .. import prims as px
 from ..prims import Tensor
+from ..prims.integers import BYTES, saturated
+from ..prims.tensor import DTYPES
 from .common import along, dtype_from
-from .convolution import conv, with_bias
 from .registry import lowering
-from .windows import Sizes
+from .windows import Sizes, sliding, window_axes
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -19,6 +18,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     return px.reshape(parameter, ()) if parameter.size == 1 else along(parameter, x.axis(axis), x.rank)
 
 
+@lowering("com.microsoft::QuantizeLinear")
 @lowering("QuantizeLinear", 10)
 def quantize(
     x: Tensor,
@@ -35,14 +35,19 @@ def quantize(
     if dtype.kind not in "iu":
         raise px.Declined(f"MAX does not compute with {dtype.name}")
     real = dtype_from(precision) if precision else scale.dtype
+    if dtype in BYTES and real == scale.dtype == np.float32 and scale.size == 1:
+        return px.quantize(
+            px.cast(x, real), scale, px.constant(0, dtype) if zero_point is None else zero_point
+        )
     steps = px.apply(
         "round", px.widened(px.cast(x, real) / px.cast(_spread(scale, x, axis, block_size), real))
     )
     if zero_point is not None:
         steps += _spread(px.cast(zero_point, steps.dtype), x, axis, block_size)
-    return px.cast(px.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+    return saturated(steps, dtype)
 
 
+@lowering("com.microsoft::DequantizeLinear")
 @lowering("DequantizeLinear", 10)
 def dequantize(
     x: Tensor,
@@ -53,35 +58,52 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    steps = px.cast(x, np.float32)
-    if zero_point is not None:
-        steps -= _spread(px.cast(zero_point, np.float32), x, axis, block_size)
-    y = steps * _spread(px.cast(scale, np.float32), x, axis, block_size)
+    if x.dtype.name not in DTYPES:  # Weights of a type that MAX lacks, such as int4.
+        x, zero_point = (
+            px.cast(x, np.float32),
+            None if zero_point is None else px.cast(zero_point, np.float32),
+        )
+    y = px.dequantize(
+        x, *(_spread(v, x, axis, block_size if v.rank else 0) for v in (scale, codes(x, zero_point).zero))
+    )
     return px.cast(y, dtype_from(output_dtype) if output_dtype else scale.dtype)
 
 
-def _exactly(product: Callable[[Tensor, Tensor], Tensor], *pairs: tuple[Tensor, Tensor | None]) -> Tensor:
-    """The int32 product of two operands, each less its zero point."""
-    a, b = (px.cast(x, np.float64) - (0 if zero is None else px.cast(zero, np.float64)) for x, zero in pairs)
-    return px.cast(product(a, b), np.int32)
+@lowering("DynamicQuantizeLinear", 11)
+def dynamic_quantize(x: Tensor) -> list[Tensor]:
+    scale, zero = px.fitted_scale(x)
+    return [px.quantize(x, scale, zero), scale, zero]
+
+
+def codes(x: Tensor, zero: Tensor | None) -> px.Codes:
+    return px.Codes(x, px.constant(0, x.dtype) if zero is None else zero)
+
+
+def rescale(product_scale: Tensor, scale: Tensor, zero: Tensor, bias: Tensor | None = None) -> px.Rescale:
+    """For sums whose step is `product_scale`."""
+    return px.Rescale(
+        px.constant(0, np.int32) if bias is None else bias, product_scale / px.widened(scale), zero
+    )
+
+
+def rescaled(total: Tensor, how: px.Rescale) -> Tensor:
+    """For the sums that a product cannot rescale itself."""
+    steps = px.cast(total + how.bias, np.float32) * how.factor
+    return px.quantize(steps, px.constant(1, np.float32), how.zero)
 
 
 def _by_row(parameter: Tensor) -> Tensor:
     return parameter[:, None] if parameter.rank == 1 and parameter.size > 1 else parameter
 
 
-def _requantized(
-    total: Tensor, a_scale: Tensor, b_scale: Tensor, scale: Tensor, zero_point: Tensor
-) -> Tensor:
-    factor = px.widened(a_scale) * px.widened(b_scale) / px.widened(scale)
-    return quantize(px.cast(total, np.float32) * factor, px.constant(1, np.float32), zero_point)
-
-
 @lowering("MatMulInteger", 10)
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return _exactly(px.matmul, (a, None if a_zero is None else _by_row(a_zero)), (b, b_zero))
+    if a_zero is None or a_zero.size == 1:
+        return px.integer_matmul(codes(a, a_zero), codes(b, b_zero))
+    column_sums = matmul_integer(px.full((1, a.shape[-1]), 1, a.dtype), b, None, b_zero)
+    return matmul_integer(a, b, None, b_zero) - px.cast(_by_row(a_zero), np.int32) * column_sums
 
 
 @lowering("QLinearMatMul", 10)
@@ -95,7 +117,10 @@ def quantized_matmul(
     scale: Tensor,
     zero: Tensor,
 ) -> Tensor:
-    return _requantized(matmul_integer(a, b, a_zero, b_zero), _by_row(a_scale), b_scale, scale, zero)
+    how = rescale(px.widened(_by_row(a_scale)) * px.widened(b_scale), scale, zero)
+    if a_scale.size == a_zero.size == 1:
+        return px.integer_matmul(codes(a, a_zero), codes(b, b_zero), how)
+    return rescaled(matmul_integer(a, b, a_zero, b_zero), how)
 
 
 @lowering("ConvInteger", 10)
@@ -112,12 +137,11 @@ def conv_integer(
     pads: Sizes = None,
     strides: Sizes = None,
 ) -> Tensor:
-    def product(a: Tensor, b: Tensor) -> Tensor:
-        return conv(a, b, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
-
-    return _exactly(product, (x, x_zero), (w, None if w_zero is None else _spread(w_zero, w, 0)))
+    axes = window_axes(x.shape[2:], w.shape[2:], strides, pads, dilations, auto_pad)
+    return px.integer_conv(codes(x, x_zero), codes(w, w_zero), *sliding(axes), group)
 
 
+@lowering("com.microsoft::QLinearConv")
 @lowering("QLinearConv", 10)
 def quantized_conv(
     x: Tensor,
@@ -131,13 +155,15 @@ def quantized_conv(
     bias: Tensor | None = None,
     *,
     auto_pad: str = "NOTSET",
+    channels_last: int = 0,
     dilations: Sizes = None,
     group: int = 1,
     kernel_shape: Sizes = None,
     pads: Sizes = None,
     strides: Sizes = None,
 ) -> Tensor:
-    total = conv_integer(
-        x, w, x_zero, w_zero, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
-    )
-    return _requantized(with_bias(total, bias), x_scale, _spread(w_scale, total, 1), scale, zero)
+    channels = -1 if channels_last else 1
+    x, how = px.move_axis(x, channels, 1), rescale(x_scale * w_scale, scale, zero, bias)
+    axes = window_axes(x.shape[2:], w.shape[2:], strides, pads, dilations, auto_pad)
+    y = px.integer_conv(codes(x, x_zero), codes(w, w_zero), *sliding(axes), group, how)
+    return px.move_axis(y, 1, channels)

@@ -15,6 +15,8 @@ from .registry import lowering
 from .transcendental import tanh
 
 Activation = Callable[[Tensor], Tensor]
+# Multiplies by one direction's weights.
+Product = Callable[[Tensor], Tensor]
 # From the projected input and the state, to the next state.
 Cell = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
@@ -43,7 +45,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
 }
 
 
-def _activations(
+def named_activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> Iterator[Activation]:
     left = {"alpha": list(alphas), "beta": list(betas)}
@@ -62,11 +64,16 @@ def _gates(x: Tensor, count: int) -> list[Tensor]:
     return [x[..., i * size : (i + 1) * size] for i in range(count)]
 
 
+def _products(weights: Tensor) -> list[Product]:
+    return [partial(px.matmul, b=px.move_axis(weights[side], 0, 1)) for side in range(weights.shape[0])]
+
+
 @dataclass
-class _Layer:
+class Layer:
     x: Tensor
-    w: Tensor
-    r: Tensor
+    # For each direction.
+    projections: Sequence[Product]
+    hidden_size: int
     lengths: Tensor | None
     direction: str
     layout: int
@@ -78,10 +85,10 @@ class _Layer:
         check_choice("direction", self.direction, ("forward", "reverse", "bidirectional"))
         x = px.move_axis(self.x, self.layout, 0)
         check_steps(x.shape[0])
-        blank = px.full((x.shape[1], self.r.shape[-1]), 0, x.dtype)
+        blank = px.full((x.shape[1], self.hidden_size), 0, x.dtype)
         histories, finals = [], []
-        for side in range(self.w.shape[0]):
-            projected = x @ px.move_axis(self.w[side], 0, 1)
+        for side, project in enumerate(self.projections):
+            projected = project(x)
             state = [
                 blank if given is None else px.move_axis(given, self.layout, 0)[side] for given in initial
             ]
@@ -114,7 +121,7 @@ class _Layer:
         ]
 
 
-def _both_biases(b: Tensor | None) -> Tensor | None:
+def both_biases(b: Tensor | None) -> Tensor | None:
     return None if b is None else Tensor.__add__(*_gates(b, 2))
 
 
@@ -135,13 +142,14 @@ def rnn(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> list[Tensor]:
-    functions = list(_activations(activations, activation_alpha, activation_beta))
+    functions = list(named_activations(activations, activation_alpha, activation_beta))
 
     def cell_for(side: int) -> Cell:
         weights = px.move_axis(r[side], 0, 1)
         return lambda given, state: [functions[side](_clipped(given + state[0] @ weights, clip))]
 
-    return _Layer(x, w, r, lengths, direction, layout).run(cell_for, _both_biases(b), initial_h)
+    layer = Layer(x, _products(w), r.shape[-1], lengths, direction, layout)
+    return layer.run(cell_for, both_biases(b), initial_h)
 
 
 @lowering("GRU", 7, widen=True)
@@ -162,7 +170,7 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Tensor]:
-    functions = list(_activations(activations, activation_alpha, activation_beta))
+    functions = list(named_activations(activations, activation_alpha, activation_beta))
     input_bias, hidden_bias = _gates(px.full((r.shape[0], 2 * r.shape[1]), 0, x.dtype) if b is None else b, 2)
     cut = 2 * r.shape[-1]
 
@@ -184,7 +192,8 @@ def gru(
 
         return cell
 
-    return _Layer(x, w, r, lengths, direction, layout).run(cell_for, input_bias, initial_h)
+    layer = Layer(x, _products(w), r.shape[-1], lengths, direction, layout)
+    return layer.run(cell_for, input_bias, initial_h)
 
 
 @lowering("LSTM", 7, widen=True)
@@ -207,15 +216,25 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> list[Tensor]:
-    functions = list(_activations(activations, activation_alpha, activation_beta))
+    functions = list(named_activations(activations, activation_alpha, activation_beta))
+    cell_for = lstm_cells(_products(r), functions, peepholes, clip, input_forget)
+    layer = Layer(x, _products(w), r.shape[-1], lengths, direction, layout)
+    return layer.run(cell_for, both_biases(b), initial_h, initial_c)
 
+
+def lstm_cells(
+    recurrences: Sequence[Product],
+    functions: Sequence[Activation],
+    peepholes: Tensor | None,
+    clip: float | None,
+    input_forget: int,
+) -> Callable[[int], Cell]:
     def cell_for(side: int) -> Cell:
         f, g, squash = functions[3 * side : 3 * side + 3]
-        weights = px.move_axis(r[side], 0, 1)
         peeps = None if peepholes is None else _gates(peepholes[side], 3)
 
         def cell(given: Tensor, state: list[Tensor]) -> list[Tensor]:
-            sums = _gates(state[0] @ weights + given, 4)  # Input, output, forget, cell.
+            sums = _gates(recurrences[side](state[0]) + given, 4)  # Input, output, forget, cell.
 
             def gate(i: int, c: Tensor) -> Tensor:
                 return f(_clipped(sums[i] if peeps is None else sums[i] + peeps[i] * c, clip))
@@ -228,4 +247,4 @@ def lstm(
 
         return cell
 
-    return _Layer(x, w, r, lengths, direction, layout).run(cell_for, _both_biases(b), initial_h, initial_c)
+    return cell_for

@@ -8,12 +8,12 @@ import onnx_ir as ir
 from porttui import prims as px
 from porttui.extensions import Extension
 from porttui.extensions.verdicts import Status
-from porttui.graph.nodes import KEPT_KEY, attributes, dtype_of, operands, static_shape, subgraphs
+from porttui.graph.nodes import KEPT_KEY, attributes, operands, static_shape, subgraphs
 from porttui.graph.selection import Selectors
 from porttui.prims.passes.rewriting import run_time_order
 from porttui.project import Project
 from porttui.reference.coverage import FUSED_DOMAIN, engine_for
-from porttui.tracing import lacks, lower_graph, lower_node, lowering_for, weight
+from porttui.tracing import lacks, lower_graph, lower_node, lowering_for, stand_in
 
 Operands = Sequence[px.Tensor | None]
 # A constant up to this size may configure an op, so it is part of the op's signature.
@@ -50,16 +50,6 @@ class Placement:
         if node.domain == FUSED_DOMAIN:
             return list(lower_graph(subgraphs(node)[0], opset, {}, *(x for x in inputs if x is not None)))
         return lower_node(node, inputs, opset, self.runs_on)
-
-
-def stand_in(value: ir.Value) -> px.Tensor:
-    """The value's weight, or a placeholder of its type."""
-    if value.const_value is not None:
-        return weight(value)
-    dtype, shape = dtype_of(value), static_shape(value)
-    if dtype is None or shape is None:
-        raise px.NeedsData
-    return px.placeholder(dtype, shape)
 
 
 def signature(node: ir.Node) -> Hashable:

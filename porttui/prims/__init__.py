@@ -9,6 +9,16 @@ This package imports only numpy, max (and ml_dtypes for bfloat16) and what expor
 from .custom import Kernel, custom, library_kernel, max_ops
 from .elementwise import apply, cast, clip, maximum, minimum, narrowed, where, widened
 from .evaluation import read, settle
+from .integers import (
+    Codes,
+    Rescale,
+    add_codes,
+    dequantize,
+    fitted_scale,
+    integer_conv,
+    integer_matmul,
+    quantize,
+)
 from .linear import attention, conv, matmul, pool
 from .movement import broadcast, concat, full, gather, move_axis, pad, reshape, scatter, sliced, transpose
 from .reductions import argsort, cumsum, layer_norm, mean, reduce, softmax

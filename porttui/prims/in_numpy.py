@@ -8,7 +8,8 @@ import numpy as np
 
 from ..lifetimes import freed_after
 from .elementwise import FUNCTIONS
-from .tensor import Array, Declined, Tensor, in_order
+from .integers import COMPOSED
+from .tensor import Array, Declined, Tensor, constant, in_order
 
 
 def evaluate(outputs: Sequence[Tensor], given: Mapping[Tensor, Array] | None = None) -> list[Array]:
@@ -84,6 +85,10 @@ def _pool(t: Tensor, x: Array) -> Any:
     return np.max([seen for _, seen in _taps(t, x, t.params["kernel"], lowest)], axis=0)
 
 
+def _composed(t: Tensor, *inputs: Array) -> Array:
+    return evaluate([COMPOSED[t.op](t, *map(constant, inputs))])[0]
+
+
 _MEANINGS: dict[str, Callable[..., Any]] = {
     "constant": lambda t: t.data(),
     "cast": lambda t, x: x.astype(t.dtype),
@@ -104,4 +109,5 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "matmul": lambda t, a, b: a @ b,
     "conv": _conv,
     "pool": _pool,
+    **dict.fromkeys(COMPOSED, _composed),
 }

@@ -42,7 +42,7 @@ def attention(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Ten
     return narrowed(softmax(scores, -1) @ widened(value), value)
 
 
-def _window(
+def window_of(
     x: Tensor, kernel: Sequence[int], strides: Sequence[int], pads: Pads, dilations: Sequence[int]
 ) -> tuple[Shape, dict[str, object]]:
     if not 3 <= x.rank <= 5:
@@ -64,7 +64,7 @@ def conv(
     x: Tensor, filters: Tensor, strides: Sequence[int], pads: Pads, dilations: Sequence[int], groups: int = 1
 ) -> Tensor:
     """`x` is [N, C, *size] and `filters` [F, C / groups, *kernel], with 1 to 3 sizes. Add the bias after."""
-    sizes, window = _window(x, filters.shape[2:], strides, pads, dilations)
+    sizes, window = window_of(x, filters.shape[2:], strides, pads, dilations)
     if x.shape[1] != filters.shape[1] * groups or filters.shape[0] % groups or x.dtype != filters.dtype:
         raise Declined(f"the filters {filters} do not fit {x} in {groups} groups")
     operands = [move_axis(widened(x), 1, -1), move_axis(widened(filters), 1, -1)]
@@ -80,7 +80,7 @@ def pool(
 
     Sizes round down: pad the end further for ceil mode.
     """
-    sizes, window = _window(x, kernel, strides, pads, dilations)
+    sizes, window = window_of(x, kernel, strides, pads, dilations)
     wide = move_axis(widened(x), 1, -1)
     shape = (x.shape[0], *sizes, x.shape[1])
     result = Tensor("pool", [wide], wide.dtype, shape, kind=kind, kernel=tuple(map(int, kernel)), **window)

@@ -27,6 +27,7 @@ from porttui.running.steps import FallbackNode, HybridStep, Segment, as_torch
 
 _COPY = ("kernel", library_kernel("primitives", "strided_copy"))
 _DENSE = library_kernel("dense").package
+_INTEGER_CONV = library_kernel("integers", "integer_conv")
 
 
 def synchroniser(hybrid: Hybrid) -> Callable[[], None]:
@@ -109,7 +110,8 @@ def _labels_in(call: Call) -> Json:
     sites: dict[int, set[int]] = {}
     workers: set[int] = set()
     for step in call.program.steps:
-        if step.op == "custom" and dict(step.params)["kernel"].package == _DENSE:
+        kernel = dict(step.params)["kernel"] if step.op == "custom" else None
+        if kernel is not None and (kernel.package == _DENSE or kernel == _INTEGER_CONV):
             sites.setdefault(site_of(step.labels), set()).update(step.labels)
         elif step.op not in ("reshape", "result", "constant"):
             workers.update(step.labels)

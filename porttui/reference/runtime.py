@@ -1,7 +1,7 @@
 """Run a model or a single node on onnxruntime. Imports no torch."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import onnxruntime
 from porttui.graph.nodes import dtype_of, subgraphs, used_values
 
 _HALVES = (ir.DataType.BFLOAT16, ir.DataType.FLOAT16)
+_SUB_BYTE = {dtype for dtype in ir.DataType if dtype.name.endswith(("INT2", "INT4", "4E2M1"))}
 # Read by every onnxruntime that we support, whatever onnx now writes.
 _IR_VERSION = 11
 # onnxruntime lacks kernels for the later versions of these ops, which only add types. Others are never
@@ -48,6 +49,11 @@ def open_session(model: bytes | Path, device: str = "cpu", optimise: bool = Fals
     return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
 
 
+def threads_for(nodes: Iterable[ir.Node]) -> int:
+    """For `open_session`. That op quantises each thread's share of a batch apart, so more would change it."""
+    return int(any(node.op_type == "DynamicQuantizeLSTM" for node in nodes))
+
+
 def run_session(session: Any, feeds: dict[str, Any]) -> list[Any]:
     """Like `session.run`, but also for the types that numpy has only through ml_dtypes."""
     types = "".join(value.type for value in (*session.get_inputs(), *session.get_outputs()))
@@ -67,19 +73,28 @@ def _copy_out(value: Any) -> Any:
     return array
 
 
+def _is_packed(value: ir.Value) -> bool:
+    """A weight with several elements in a byte, which onnxruntime takes only from the model itself."""
+    return value.const_value is not None and value.const_value.dtype in _SUB_BYTE
+
+
 def node_model(node: ir.Node, opsets: dict[str, int], exact: bool = False, widen: bool = False) -> bytes:
     """A model of one node, whose inputs are `used_values(node)`.
 
     `exact` declares their shapes. `widen` declares half-precision inputs as float32.
     """
     proto = ir.serde.serialize_node(node)
-    inputs = []
+    inputs, weights = [], []
     for value in used_values(node):
+        if value.const_value is not None and _is_packed(value):
+            weights.append(ir.serde.serialize_tensor(value.const_value))
+            weights[-1].name = value.name or ""
+            continue
         kind = ir.TensorType(ir.DataType.FLOAT) if widen and value.dtype in _HALVES else value.type
         declared = ir.Value(name=value.name, type=kind, shape=value.shape if exact else None)
         inputs.append(ir.serde.serialize_value(declared))
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
-    graph = onnx.helper.make_graph([proto], "node", inputs, outputs)
+    graph = onnx.helper.make_graph([proto], "node", inputs, outputs, weights)
     imports = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     encoded: bytes = onnx.helper.make_model(
         graph, opset_imports=imports, ir_version=_IR_VERSION
@@ -94,13 +109,16 @@ def node_runner(
 
     Where onnxruntime has no half-precision kernel, the float32 one runs between casts.
     """
-    used = used_values(node)
-    names = [value.name or "" for value in used]
+    used, threads = used_values(node), threads or threads_for([node])
     halves = [value.dtype in _HALVES for value in used]
     dtypes = [dtype_of(value) for value in node.outputs if value.name]
+
+    def feeds(arrays: Sequence[Any]) -> dict[str, Any]:
+        return {v.name or "": a for v, a in zip(used, arrays, strict=True) if not _is_packed(v)}
+
     try:
         session = _node_session(node, opsets, threads, widen=False)
-        return lambda arrays: run_session(session, dict(zip(names, arrays, strict=True)))
+        return lambda arrays: run_session(session, feeds(arrays))
     except Exception:  # onnxruntime's errors share no narrower class.
         if not any(halves):
             raise
@@ -108,19 +126,23 @@ def node_runner(
 
     def run(arrays: Sequence[Any]) -> list[Any]:
         wide = [a.astype(np.float32) if half else a for a, half in zip(arrays, halves, strict=True)]
-        results = run_session(session, dict(zip(names, wide, strict=True)))
+        results = run_session(session, feeds(wide))
         return [r if dtype is None else r.astype(dtype) for r, dtype in zip(results, dtypes, strict=True)]
 
     return run
 
 
 def _node_session(node: ir.Node, opsets: dict[str, int], threads: int, widen: bool) -> Any:
-    def attempt(versions: dict[str, int]) -> Any:
-        return open_session(node_model(node, versions, bool(subgraphs(node)), widen), threads=threads)
+    def attempt(versions: dict[str, int], exact: bool = False) -> Any:
+        return open_session(
+            node_model(node, versions, exact or bool(subgraphs(node)), widen), threads=threads
+        )
 
     try:
         return attempt(opsets)
     except Exception as error:
+        if node.domain:  # Some of onnxruntime's own ops refuse an input whose shape is not declared.
+            return attempt(opsets, exact=True)
         if node.op_type not in _SETTLED_OPS or opsets.get("", 0) <= _SETTLED_OPSET:
             raise
         try:

@@ -23,6 +23,8 @@ def to_torch(array: NDArray[Any]) -> torch.Tensor:
         array = array.copy()
     if array.dtype in _TO_TORCH:
         return to_torch(array.view(f"i{array.itemsize}")).view(_TO_TORCH[array.dtype])
+    if array.dtype.name in ("int2", "int4", "uint2", "uint4"):  # The same values, a byte each.
+        array = array.astype(np.int8)
     if array.dtype == np.uint64:  # Of numpy's two names for it, torch knows one.
         array = array.view(np.uint64)
     try:

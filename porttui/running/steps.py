@@ -10,14 +10,13 @@ from max.driver import Buffer
 from porttui import prims as px
 from porttui import progress
 from porttui.graph.nodes import op_name, operands, subgraphs
-from porttui.planning.placement import stand_in
 from porttui.planning.port import Port
 from porttui.prims.buffers import to_array, to_buffer, type_of
 from porttui.prims.evaluation import evaluating
 from porttui.prims.schedule import Call
 from porttui.running.threads import FEW_ELEMENTS, on_this_thread
 from porttui.sessions import session_for
-from porttui.tracing import weight
+from porttui.tracing import stand_in, weight
 
 
 class NodeDeclined(Exception):

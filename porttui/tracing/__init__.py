@@ -1,7 +1,16 @@
 """The bridge from ONNX nodes to lowerings."""
 
 from .bodies import function_body
-from .nodes import keywords, lower_graph, lower_node, weight
+from .nodes import keywords, lower_graph, lower_node, stand_in, weight
 from .support import lacks, lowering_for
 
-__all__ = ["function_body", "keywords", "lacks", "lower_graph", "lower_node", "lowering_for", "weight"]
+__all__ = [
+    "function_body",
+    "keywords",
+    "lacks",
+    "lower_graph",
+    "lower_node",
+    "lowering_for",
+    "stand_in",
+    "weight",
+]

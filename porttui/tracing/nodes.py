@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from porttui import prims as px
-from porttui.graph.nodes import attributes, describe, dtype_of, op_name, operands, spec
+from porttui.graph.nodes import attributes, describe, dtype_of, op_name, operands, spec, static_shape
 from porttui.lowerings import Lowering
 
 from .bodies import function_body
@@ -22,6 +22,16 @@ def weight(value: ir.Value) -> px.Tensor:
     if tensor is None:
         raise px.Declined(f"{value.name} has no value")
     return px.stored(tensor.numpy, tensor.dtype.numpy(), tensor.shape.numpy())
+
+
+def stand_in(value: ir.Value) -> px.Tensor:
+    """The value's weight, or a placeholder of its type."""
+    if value.const_value is not None:
+        return weight(value)
+    dtype, shape = dtype_of(value), static_shape(value)
+    if dtype is None or shape is None:
+        raise px.NeedsData
+    return px.placeholder(dtype, shape)
 
 
 def keywords(node: ir.Node, lowering: Lowering) -> dict[str, Any]:

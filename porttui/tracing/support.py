@@ -12,6 +12,8 @@ from porttui.prims.tensor import DTYPES
 
 from .bodies import body_opset
 
+_TIED_DOMAINS = {"com.microsoft.nchwc": "NCHWc", "com.ms.internal.nhwc": "NHWC"}
+
 
 @functools.cache
 def parameters_of(lowering: lowerings.Lowering) -> frozenset[str]:
@@ -37,6 +39,11 @@ def _lacks_op(node: ir.Node, opset: int, kind: str) -> str | None:
             return f"the kernel library has no {name}"
         if node.domain == TORCH_DOMAIN:
             return "it is a PyTorch op with no ONNX form and no kernel yet"
+        if node.domain in _TIED_DOMAINS:
+            return (
+                f"it is in onnxruntime's {_TIED_DOMAINS[node.domain]} layout, which is tied to the machine "
+                "that saved the file: use the original, or save it again with the level ORT_ENABLE_EXTENDED"
+            )
         if node.domain:
             return "it is not a standard ONNX op, and has no kernel yet"
         if body_opset(name, opset) is None:

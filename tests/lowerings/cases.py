@@ -34,9 +34,14 @@ def fixed(values, dtype=np.int64):
 
 
 class Case:
-    """`expected` comes from onnxruntime unless it is given. An input or attribute of None is absent."""
+    """`expected` comes from onnxruntime unless it is given. An input or attribute of None is absent.
 
-    def __init__(self, op, *inputs, opset=22, outputs=1, expected=None, **attributes):
+    `outputs` is their number, or the positions of those wanted. `settings` are more attributes.
+    """
+
+    def __init__(self, op, *inputs, opset=22, outputs=1, expected=None, settings=None, **attributes):
+        wanted = range(outputs) if isinstance(outputs, int) else outputs
+        results = [f"out{i}" if i in wanted else "" for i in range(max(wanted) + 1)]
         names = ["" if x is None else f"in{i}" for i, x in enumerate(inputs)]
         self.feeds = {
             n: np.asarray(x) for n, x in zip(names, inputs, strict=True) if n and not isinstance(x, Fixed)
@@ -46,15 +51,16 @@ class Case:
             for n, x in zip(names, inputs, strict=True)
             if isinstance(x, Fixed)
         ]
-        node = helper.make_node(op, names, [f"out{i}" for i in range(outputs)], **attributes)
+        node = helper.make_node(op, names, results, **attributes, **settings or {})
         typed = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in self.feeds.items()
         ]
         graph = helper.make_graph(
-            [node], op, typed, [onnx.ValueInfoProto(name=n) for n in node.output], weights
+            [node], op, typed, [onnx.ValueInfoProto(name=n) for n in results if n], weights
         )
-        self.proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+        opsets = [helper.make_opsetid(*entry) for entry in ({node.domain: 1} | {"": opset}).items()]
+        self.proto = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         self.opset, self.given = opset, expected
 
     def __repr__(self):
@@ -86,6 +92,12 @@ class Case:
         for actual, expected in zip(results, self.expected(), strict=True):
             comparison = compare(actual, expected)
             assert comparison.match, f"{comparison.note}\n{self}"
+
+
+def contrib(op, *inputs, **keywords):
+    while inputs[-1] is None:  # As the importer leaves them.
+        inputs = inputs[:-1]
+    return Case(op, *inputs, domain="com.microsoft", **keywords)
 
 
 def sweeps_in(*modules):

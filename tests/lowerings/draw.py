@@ -7,6 +7,10 @@ def pick(rng, *choices):
     return choices[rng.integers(len(choices))]
 
 
+def maybe(rng, choice):
+    return pick(rng, None, choice)
+
+
 def some(rng, low, high, count):
     """`count` integers from `low` to `high`, both included."""
     return rng.integers(low, high + 1, count).tolist()

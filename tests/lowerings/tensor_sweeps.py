@@ -340,21 +340,3 @@ def halves(rng):
         ("InstanceNormalization", [ones[:2], ones[:2] * 0], torch.nn.functional.instance_norm(wide)),
     )
     return Case(op, x, *operands, opset=23, expected=y.half())
-
-
-def quantization(rng):
-    dtype = pick(rng, np.uint8, np.int8)
-    x, scale, zero = (
-        normal(rng, 2, 3, 4) * 9,
-        rng.uniform(0.05, 0.2, 3).astype(np.float32),
-        rng.integers(0, 9, 3).astype(dtype),
-    )
-    a, b = rng.integers(0, 256, (1, 2, 5, 5), np.uint8), rng.integers(0, 256, (3, 2, 5, 2), np.uint8)
-    return pick(
-        rng,
-        Case("QuantizeLinear", x, scale, zero, axis=1),
-        Case("DequantizeLinear", np.abs(x).astype(dtype), scale, zero, axis=-2),
-        Case("DynamicQuantizeLinear", x, outputs=3),
-        Case("MatMulInteger", a, b, np.uint8(100), np.uint8(7)),
-        Case("ConvInteger", a, b, np.uint8(100), np.uint8(7), pads=[1, 0, 2, 1]),
-    )

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from lowerings import image_sweeps, tensor_sweeps
+from lowerings import fused_sweeps, image_sweeps, quantized_sweeps, tensor_sweeps
 from lowerings.cases import Case, drawn, fixed, sweeps_in
 
 
-@pytest.mark.parametrize("sweep", sweeps_in(image_sweeps, tensor_sweeps))
+@pytest.mark.parametrize("sweep", sweeps_in(image_sweeps, tensor_sweeps, fused_sweeps, quantized_sweeps))
 def test_the_primitives_give_what_the_reference_gives(sweep):
     for case in drawn(sweep, 100):
         case.check(case.in_numpy())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from lowerings import image_sweeps, kernel_sweeps, tensor_sweeps
+from lowerings import fused_sweeps, image_sweeps, kernel_sweeps, quantized_sweeps, tensor_sweeps
 from lowerings.cases import Case, Fixed, compile_together, drawn, fixed, sweeps_in
 from onnx import TensorProto
 
@@ -12,8 +12,8 @@ from porttui.jobs import init
 from porttui.planning.port import open_port
 from porttui.running import Hybrid
 
-SWEEPS = {sweep.__name__: drawn(sweep, 6) for sweep in sweeps_in(image_sweeps, tensor_sweeps)}
-SWEEPS |= {sweep.__name__: drawn(sweep, 40) for sweep in sweeps_in(kernel_sweeps)}
+SWEEPS = {sweep.__name__: drawn(sweep, 6) for sweep in sweeps_in(image_sweeps, tensor_sweeps, fused_sweeps)}
+SWEEPS |= {sweep.__name__: drawn(sweep, 40) for sweep in sweeps_in(kernel_sweeps, quantized_sweeps)}
 
 IMAGE = torch.randn(1, 8, 6, 8, generator=torch.Generator().manual_seed(0))
 FILTERS = torch.randn(8, 8, 3, 3, generator=torch.Generator().manual_seed(1))

@@ -9,9 +9,11 @@ from .blending import fuse_blends
 from .decompose import decompose
 from .dense import use_dense_kernels
 from .edges import copy_at_edges
+from .integers import lower_integers
 from .layout import sink_transposes
 from .norms import use_norm_kernel
 from .patterns import recognise_patterns
+from .qdq import fuse_qdq
 from .rewriting import merge_duplicates
 
 
@@ -30,6 +32,7 @@ def simplify(
     variants = variants or {}
     builtin = {label for label, variant in variants.items() if variant == "builtin"}
     result = recognise_patterns(merge_duplicates(sink_transposes(outputs)))
+    result = lower_integers(fuse_qdq(result), has_kernels=target.vendor == "cpu")
     if target.vendor == "cpu":
         result = sink_transposes(fuse_attention(result, builtin))
         result = use_dense_kernels(fuse_blends(merge_duplicates(result)), variants, optimised)

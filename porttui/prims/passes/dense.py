@@ -55,14 +55,14 @@ def window_geometry(t: Tensor, kernel: Sequence[int]) -> list[int]:
     return [number for axis in [_UNIT_AXIS] * (3 - len(axes)) + axes for number in axis]
 
 
-def _whole_panels(x: Tensor) -> Tensor:
+def whole_panels(x: Tensor) -> Tensor:
     return pad(x, [(0, 0)] * (x.rank - 1) + [(0, -x.shape[-1] % PANEL)])
 
 
 def _packed(matrices: Tensor) -> Tensor:
     """[groups, depth, columns] as [groups, panels, depth, PANEL]."""
     groups, depth, _ = matrices.shape
-    return transpose(reshape(_whole_panels(matrices), (groups, depth, -1, PANEL)), (0, 2, 1, 3))
+    return transpose(reshape(whole_panels(matrices), (groups, depth, -1, PANEL)), (0, 2, 1, 3))
 
 
 def _columns(e: Epilogue, groups: int) -> Tensor:
@@ -79,7 +79,7 @@ def _columns(e: Epilogue, groups: int) -> Tensor:
             if product.op == "conv"
             else broadcast(vector, (groups, vector.size))
         )
-        vectors.append(_whole_panels(grouped))
+        vectors.append(whole_panels(grouped))
     return concat(vectors, 0)
 
 
@@ -161,7 +161,7 @@ def _operands(t: Tensor, winograd: bool) -> tuple[str, list[Tensor]]:
         weights = reshape(weights, (filters, -1))
         weights = weights if e.scale is None else weights * e.scale[:, None]
         if _is_depthwise(e.product):
-            kernel, groups, weights = "depthwise", 1, _whole_panels(transpose(weights, (1, 0)))
+            kernel, groups, weights = "depthwise", 1, whole_panels(transpose(weights, (1, 0)))
         elif winograd:
             kernel, weights = "winograd", _packed(_winograd_filters(reshape(weights, (filters, 9, depth))))
         else:

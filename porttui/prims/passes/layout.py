@@ -9,6 +9,12 @@ from .rewriting import rebuilt, rewrite
 Order = tuple[int, ...]
 # Fewer channels than this do not fill a vector, so such an image is faster to work on plane by plane.
 _FEWEST_CHANNELS = 8
+# The primitives that a transpose can pass, and how many of their inputs it applies to. None is all.
+_MOVED_INPUTS: dict[str, int | None] = {
+    **dict.fromkeys(("cast", "slice", "pad", "gather", "reduce", "broadcast", "quantize"), 1),
+    **dict.fromkeys(("elementwise", "concat", "dequantize")),
+    "add_codes": 2,
+}
 
 
 def sink_transposes(outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -31,9 +37,9 @@ def _sink(t: Tensor, uses: object) -> Tensor | None:
         if source.op == "reshape":
             return reshape(source.inputs[0], t.shape)
         return _reshape_first(source, t.shape) if source.op == "transpose" else None
-    if t.op not in ("elementwise", "cast", "concat", "slice", "pad", "gather", "reduce", "broadcast"):
+    if t.op not in _MOVED_INPUTS:
         return None
-    moved = t.inputs if t.op in ("elementwise", "concat") else t.inputs[:1]
+    moved = t.inputs[: _MOVED_INPUTS[t.op]]
     if (order := _shared_order(t, moved)) is None:
         return None
     back = [order.index(axis) for axis in range(t.rank)]
