@@ -12,6 +12,8 @@ MAX_NODES = 2_000_000
 MAX_NESTING = 32
 # A loop's body is typed again until its shapes settle, so each level multiplies the work.
 MAX_NESTED_LOOPS = 6
+# A loop that builds a list is written out step by step up to this length.
+MAX_UNROLLED_STEPS = 256
 # A node is folded only if its inputs, and its outputs, hold at most this many elements...
 MAX_FOLD_ELEMENTS = 2**20
 # ...and once folding has made this many bytes, only if they are as small as shapes are.

@@ -1,7 +1,4 @@
-"""Nodes that do no real work once shapes are known, and what stands for their outputs.
-
-A sequence of known length is held as a Python list of values, so its ops need no node.
-"""
+"""Nodes that do no real work once shapes are known, and what stands for their outputs."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +10,6 @@ import onnx_ir as ir
 from porttui.graph.nodes import static_shape
 from porttui.importing.building import Builder
 from porttui.importing.inference import dims_of
-from porttui.importing.limits import MAX_NODES
 
 Attributes = dict[str, ir.Attr]
 # Takes the node's inputs and attributes; returns what its one output is, or None to keep the node.
@@ -30,7 +26,7 @@ def known(value: ir.Value | None) -> Any:
     return None if value is None or value.const_value is None else value.const_value.numpy().tolist()
 
 
-def _setting(attributes: Attributes, name: str, default: Any) -> Any:
+def setting(attributes: Attributes, name: str, default: Any) -> Any:
     return attributes[name].value if name in attributes else default
 
 
@@ -69,7 +65,7 @@ def _cast_like(builder: Builder, inputs: list[Any], attributes: Attributes) -> A
 @rewrite("Shape")
 def _shape(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
     dims = dims_of(inputs[0])
-    taken = (dims or ())[_setting(attributes, "start", 0) : _setting(attributes, "end", None)]
+    taken = (dims or ())[setting(attributes, "start", 0) : setting(attributes, "end", None)]
     if dims is None or not all(isinstance(dim, int) for dim in taken):
         return None
     return builder.constant(np.array(taken, np.int64))
@@ -79,87 +75,6 @@ def _shape(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
 def _size(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
     shape = static_shape(inputs[0])
     return None if shape is None else builder.constant(np.int64(math.prod(shape)))
-
-
-@rewrite("SequenceEmpty")
-@rewrite("SequenceConstruct")
-def _sequence(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
-    return list(inputs) if inputs else EmptySequence(_setting(attributes, "dtype", 1))
-
-
-class EmptySequence(list[ir.Value]):
-    def __init__(self, dtype: int) -> None:
-        self.dtype = dtype
-
-
-@rewrite("SplitToSequence")
-def _split_to_sequence(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
-    x, split = inputs[0], inputs[1] if len(inputs) > 1 else None
-    axis = _setting(attributes, "axis", 0)
-    dims, sizes = dims_of(x), 1 if split is None else known(split)
-    if isinstance(sizes, int):
-        length = dims[axis] if dims else None
-        if not isinstance(length, int) or not 0 < length <= MAX_NODES or sizes <= 0:
-            return None
-        sizes = [min(sizes, length - start) for start in range(0, length, sizes)]
-    if not sizes:
-        return None
-    parts = builder.emit("Split", x, count=len(sizes), axis=axis, split=sizes) if len(sizes) > 1 else [x]
-    if split is None and not _setting(attributes, "keepdims", 1):
-        return [builder.emit("Squeeze", part, axes=[axis])[0] for part in parts]
-    return parts
-
-
-def _position(inputs: list[Any], index: int, default: int | None) -> int | None:
-    """Where a sequence op acts, if both that and the sequence are known."""
-    if not isinstance(inputs[0], list):
-        return None
-    position = default if len(inputs) <= index or inputs[index] is None else known(inputs[index])
-    return position[0] if isinstance(position, list) else position
-
-
-@rewrite("SequenceAt")
-def _sequence_at(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
-    position = _position(inputs, 1, None)
-    return None if position is None else inputs[0][position]
-
-
-@rewrite("SequenceInsert")
-def _sequence_insert(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
-    position = _position(inputs, 2, MAX_NODES)
-    return None if position is None else [*inputs[0][:position], inputs[1], *inputs[0][position:]]
-
-
-@rewrite("SequenceErase")
-def _sequence_erase(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
-    position = _position(inputs, 1, -1)
-    if position is None:
-        return None
-    rest = list(inputs[0])
-    erased = rest.pop(position)
-    return rest or EmptySequence(int(erased.dtype))
-
-
-@rewrite("SequenceLength")
-def _sequence_length(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
-    return builder.constant(np.int64(len(inputs[0]))) if isinstance(inputs[0], list) else None
-
-
-@rewrite("ConcatFromSequence")
-def _concat_from_sequence(builder: Builder, inputs: list[Any], attributes: Attributes) -> Any:
-    parts, axis = inputs[0], attributes["axis"].value
-    if not isinstance(parts, list):
-        return None
-    if _setting(attributes, "new_axis", 0):
-        parts = [builder.emit("Unsqueeze", part, axes=[axis])[0] for part in parts]
-    return builder.emit("Concat", *parts, axis=axis)[0]
-
-
-def as_value(builder: Builder, item: Any) -> Any:
-    """Make a real sequence of a list, for an op that needs one."""
-    if isinstance(item, EmptySequence):
-        return builder.emit("SequenceEmpty", dtype=item.dtype)[0]
-    return builder.emit("SequenceConstruct", *item)[0] if isinstance(item, list) else item
 
 
 def changes_nothing(node: ir.Node) -> bool:

@@ -6,7 +6,7 @@ constants become initializers of the main graph, from where subgraphs capture th
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from porttui.importing import limits
 from porttui.importing.building import Builder, Names, common_dims, set_type
 from porttui.importing.inference import Dims, InferenceFailed, Typed, dims_of
 from porttui.importing.origins import origin_metadata
-from porttui.importing.rewrites import REWRITES, Attributes, as_value, changes_nothing, known
+from porttui.importing.rewrites import REWRITES, Attributes, changes_nothing, known
+from porttui.importing.sequences import Stack, as_value, unrolled, with_stacks
 from porttui.importing.specs import Specs
 from porttui.reference.coverage import FUSED_DOMAIN
 
@@ -33,6 +34,10 @@ def specialise(source: ir.Model, specs: Specs, label: object, from_torch: bool =
 def real_inputs(graph: ir.Graph) -> list[ir.Value]:
     """Old files list their weights among the inputs."""
     return [value for value in graph.inputs if value.name not in graph.initializers]
+
+
+class _Ragged(Exception):
+    """A loop's body does something with a `Stack` that only a real sequence allows."""
 
 
 class _Sweep:
@@ -113,6 +118,9 @@ class _Sweep:
         if not node.domain and node.op_type == "If" and known(inputs[0]) is not None:
             branch = "then_branch" if np.all(known(inputs[0])) else "else_branch"
             return self.inline(attributes[branch].as_graph(), [], passed)
+        if not node.domain and node.op_type == "Loop" and any(isinstance(x, list | Stack) for x in inputs):
+            with suppress(_Ragged):
+                return self.list_loop(node, attributes["body"].as_graph(), inputs, passed)
         if not node.domain and node.op_type in REWRITES and not _is_read(node.outputs[1:]):
             result = REWRITES[node.op_type](builder, inputs, attributes)
             if result is not None:
@@ -176,16 +184,27 @@ class _Sweep:
         builder = self.builder
         outer = builder.nodes, builder.name, builder.metadata
         builder.nodes = []
-        yield
-        builder.nodes, builder.name, builder.metadata = outer
+        try:
+            yield
+        finally:
+            builder.nodes, builder.name, builder.metadata = outer
 
-    def subgraph(self, graph: ir.Graph, types: Sequence[Typed], passed: Attributes) -> ir.Graph:
+    def subgraph(
+        self, graph: ir.Graph, types: Sequence[Typed], passed: Attributes, stacks: Sequence[int] = ()
+    ) -> ir.Graph:
+        """`stacks` are the positions of the inputs of a loop's body that stand for sequences."""
         with self.own_graph():
             inputs = [
                 self.builder.value(v.name, typed) for v, typed in zip(real_inputs(graph), types, strict=True)
             ]
-            results = [as_value(self.builder, result) for result in self.inline(graph, inputs, passed)]
-            return self.builder.finish(inputs, results, graph.name)
+            results = self.inline(
+                graph, [Stack(x) if i in stacks else x for i, x in enumerate(inputs)], passed
+            )
+            for position in stacks:  # The results have no step number before them.
+                if not isinstance(results[position - 1], Stack):
+                    raise _Ragged
+                results[position - 1] = results[position - 1].items
+            return self.builder.finish(inputs, [as_value(self.builder, r) for r in results], graph.name)
 
     def control_flow(
         self, node: ir.Node, inputs: list[Any], attributes: Attributes, passed: Attributes
@@ -208,14 +227,35 @@ class _Sweep:
         pairs = zip(*(attributes[name].as_graph().outputs for name in graphs), strict=True)
         return [(a.type or b.type, common_dims(dims_of(a), dims_of(b))) for a, b in pairs]
 
-    def loop(self, source: ir.Graph, inputs: list[Any], passed: Attributes) -> tuple[ir.Graph, list[Typed]]:
+    def list_loop(self, node: ir.Node, source: ir.Graph, inputs: list[Any], passed: Attributes) -> list[Any]:
+        """The outputs of a loop that carries sequences, with tensors in their place."""
+        builder, origin = self.builder, (self.builder.name, self.builder.metadata)
+
+        def body(given: list[Any]) -> list[Any]:
+            results = self.inline(source, given, passed)
+            builder.name, builder.metadata = origin
+            return results
+
+        if (results := unrolled(builder, body, inputs)) is not None:
+            return results
+        inputs = [*inputs[:2], *with_stacks(builder, body, inputs[2:])]
+        stacks = [i for i, x in enumerate(inputs) if isinstance(x, Stack)]
+        inputs = [x.items if isinstance(x, Stack) else as_value(builder, x) for x in inputs]
+        graph, types = self.loop(source, inputs, passed, stacks)
+        outputs = [builder.value(value.name, typed) for value, typed in zip(node.outputs, types, strict=True)]
+        builder.add(builder.node("Loop", inputs, [ir.AttrGraph("body", graph)], outputs))
+        return [Stack(value) if i in stacks else value for i, value in enumerate(outputs, 2)]
+
+    def loop(
+        self, source: ir.Graph, inputs: list[Any], passed: Attributes, stacks: Sequence[int] = ()
+    ) -> tuple[ir.Graph, list[Typed]]:
         """A carried value keeps the dimensions that the body does not change."""
         counters: list[Typed] = [
             (ir.TensorType(dtype), ()) for dtype in (ir.DataType.INT64, ir.DataType.BOOL)
         ]
         carried: list[Typed] = [(value.type, dims_of(value)) for value in inputs[2:]]
         while True:
-            body = self.subgraph(source, counters + carried, passed)
+            body = self.subgraph(source, counters + carried, passed, stacks)
             after = zip(carried, body.outputs[1:], strict=False)
             settled = [(kind, common_dims(dims, dims_of(value))) for (kind, dims), value in after]
             if settled == carried:
