@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch.fx import traceback as fx_traceback
 
+from porttui.importing.packed_weights import QUANTIZED_OPS, unpacked
 from porttui.importing.specs import InputSpec
 from porttui.reference.programs import Program, tensors_in
 
@@ -84,6 +85,10 @@ def _call_op(node: Any, args: list[Any]) -> Any:
     """Call the exact overload that the node's schema names."""
     if node.kind() == "aten::_convolution":  # The tracer's spelling; the rest are cuDNN flags.
         return torch.ops.aten.convolution.default(*args[:9])
+    if node.kind() in QUANTIZED_OPS:
+        with _real_tensors():
+            args = [unpacked(argument) for argument in args]
+        return QUANTIZED_OPS[node.kind()](*args)
     symbolic = any(isinstance(a, torch.SymInt | torch.SymFloat) for a in args)
     if symbolic and node.kind() in _SYMBOLIC_OPS and not any(isinstance(a, torch.Tensor) for a in args):
         return _SYMBOLIC_OPS[node.kind()](*args)

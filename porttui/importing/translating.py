@@ -10,13 +10,17 @@ from unittest import mock
 import onnx
 import onnx_ir as ir
 import torch
-from onnxscript import version_converter
+from onnxscript import opset18, version_converter
 from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.fx import traceback as fx_traceback
-from torch.onnx._internal.exporter import _core, _registration
+from torch.fx.experimental import _config as shapes_config
+from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registration
+from torch.utils import _pytree as pytree
 
 from porttui.errors import root_cause
 from porttui.graph.nodes import TORCH_DOMAIN
+from porttui.importing.complex_numbers import is_complex, on_parts, ruled_ops
+from porttui.importing.decompositions import DECOMPOSITIONS
 from porttui.importing.opaque import add_opaque
 from porttui.importing.torchscript import Interpreter, restore_origins
 from porttui.reference.programs import Program
@@ -29,7 +33,11 @@ _SCRIPT_OPSET = 20
 
 @cache
 def _registry() -> Any:
-    return _registration.ONNXRegistry.from_torchlib(OPSET)
+    registry = _registration.ONNXRegistry.from_torchlib(OPSET)
+    # Its TopK would order equal elements otherwise than PyTorch does.
+    del registry.functions["aten::sort"]
+    registry.register_op(torch.ops.aten._int_mm.default, lambda a, b: opset18.MatMulInteger(a, b))
+    return registry
 
 
 def capture(
@@ -54,37 +62,31 @@ def as_written(
 
 
 def decomposed(exported: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
-    _give_attention_four_axes(exported)
-    prepared: torch.export.ExportedProgram = _core._prepare_exported_program_for_export(
-        exported, registry=_registry()
-    )
-    return _remove_effect_tokens(prepared) if prepared.graph_signature.input_tokens else prepared
+    known = set(_decomp.get_onnx_implemented_overloads(_registry()))
+    table = _decomp.create_onnx_friendly_decomposition_table(known) | DECOMPOSITIONS
+    with shapes_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        exported = exported.run_decompositions(table)
+        # Apart, as the first round leaves no view that is written to.
+        if any(map(_touches_complex, exported.graph.nodes)):
+            ops = [op for op in (*known, *table, *ruled_ops()) if isinstance(op, torch._ops.OpOverload)]
+            exported = exported.run_decompositions({op: on_parts(op, table.get(op)) for op in ops})
+        _fx_passes.insert_type_promotion_nodes(exported.graph_module)
+        _fx_passes.remove_assertion_nodes(exported.graph_module)
+    return _remove_effect_tokens(exported) if exported.graph_signature.input_tokens else exported
 
 
-def _give_attention_four_axes(exported: torch.export.ExportedProgram) -> None:
-    """The exporter takes no other rank."""
-    aten, graph = torch.ops.aten, exported.graph
+def _touches_complex(node: Any) -> bool:
+    values = [other.meta.get("val") for other in (node, *node.all_input_nodes)]
+    return any(map(is_complex, pytree.tree_leaves(values)))
 
-    def beside(node: Any, op: Any, operand: Any) -> Any:
-        added = graph.call_function(op, (operand, 0))
-        added.meta.update(node.meta)
-        return added
 
-    for node in graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default):
-        ranks = {tensor.meta["val"].ndim for tensor in node.args[:3]}
-        for _ in range(4 - min(ranks) if len(ranks) == 1 and node.users else 0):
-            with graph.inserting_before(node):
-                node.args = (
-                    *(beside(node, aten.unsqueeze.default, t) for t in node.args[:3]),
-                    *node.args[3:],
-                )
-            with graph.inserting_after(node):
-                result = beside(node, aten.squeeze.dim, node)
-            for user in [user for user in node.users if user is not result]:
-                if user.op == "output":
-                    exported.graph_signature.replace_all_uses(node.name, result.name)
-                user.replace_input_with(node, result)
-    exported.graph_module.recompile()
+def _why_kept(node: Any, error: Exception) -> str:
+    """Empty for an op that the exporter does not know at all, which needs no note."""
+    if _touches_complex(node) and node.target.namespace in ("aten", "prims"):
+        return "it works on complex tensors, and has no form in real and imaginary parts yet"
+    if not _registry().is_registered(node.target):
+        return ""
+    return f"the ONNX exporter fails on it ({root_cause(error)})"
 
 
 def _hide_wrapper(exported: torch.export.ExportedProgram) -> None:
@@ -111,8 +113,7 @@ def translate(exported: Any, kept: Mapping[str, str], probes: Sequence[str] | No
         except Exception as error:
             if not is_op:
                 raise
-            known = _registry().is_registered(node.target)
-            reason = f"the ONNX exporter fails on it ({root_cause(error, 120)})" if known else ""
+            reason = _why_kept(node, error)
         if reason is not None:
             add_opaque(node, values, context["graph_like"], reason)
         if node.graph is exported.graph:

@@ -10,6 +10,9 @@ from .arithmetic import mod
 from .common import along, check_choice, integer, positions, stack
 from .registry import lowering
 
+# From this length on, PyTorch sorts a vector of integers by a method that is stable.
+_RADIX_SORTED = 2**15
+
 
 def _offsets(indices: Tensor, size: int, stride: int) -> Tensor:
     """`indices * stride`, by a look-up that also resolves negative indices and refuses those out of range."""
@@ -129,6 +132,21 @@ def top_k(x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorte
         raise px.Declined(f"k={count} does not fit an axis of {x.shape[axis]}")
     indices = px.sliced(px.argsort(x, axis, descending=bool(largest)), axis, 0, count)
     return [gather_elements(x, indices, axis=axis), indices]
+
+
+@lowering("aten::sort", kind="mojo")
+def unstable_sort(x: Tensor, *, dim: int = -1, descending: int = 0) -> list[Tensor]:
+    """Equal elements end up as PyTorch leaves them on a CPU under Linux: some models group by that order."""
+    if not x.rank or not x.size:
+        return [x, px.full(x.shape, 0, np.int64)]
+    rows = px.move_axis(px.widened(x) if px.is_float(x.dtype) else px.cast(x, np.int64), dim, -1)
+    if x.rank == 1 and x.dtype.kind in "iu" and x.size >= _RADIX_SORTED and not descending:
+        order = px.argsort(rows, 0)
+    else:
+        inputs = [px.reshape(rows, (-1, rows.shape[-1])), px.constant([descending], np.int64)]
+        [order] = px.custom(px.library_kernel("sort"), inputs, [(np.int64, inputs[0].shape)], on_host=[0, 1])
+    order = px.move_axis(px.reshape(order, rows.shape), -1, dim)
+    return [gather_elements(x, order, axis=dim), order]
 
 
 def true_places(mask: Tensor) -> Tensor:

@@ -144,8 +144,8 @@ def test_a_custom_op_stays_whole_with_its_signature(tmp_path):
 
 
 def test_ops_without_an_onnx_form_stay_whole(tmp_path):
-    model = matching(factory(tmp_path, "return torch.cummax(x, 1)[0] + torch.linalg.inv(x)"))
-    assert {op_name(node) for node in opaque(model)} == {"aten::cummax", "aten::linalg_inv_ex"}
+    model = matching(factory(tmp_path, "return torch.mode(x, 1)[0] + torch.linalg.inv(x)"))
+    assert {op_name(node) for node in opaque(model)} == {"aten::mode", "aten::linalg_inv_ex"}
 
 
 def test_an_op_that_the_exporter_gets_wrong_is_kept_on_pytorch(tmp_path):

@@ -119,3 +119,14 @@ def non_max_suppression(rng):
         pick(rng, None, np.float32([0.1])),
     )
     return Case("NonMaxSuppression", boxes, scores, *limits, center_point_box=centred)
+
+
+def unstable_sort(rng):
+    size, descending = pick(rng, 1, 16, 17, 100, 1000), flag(rng)
+    # Rising and then falling, it takes the sort past its depth limit.
+    pipe = np.minimum(np.arange(size), np.arange(size)[::-1])[:, None]
+    x = pick(rng, rng.integers(0, 9, (size, 2)), pipe, rng.choice(np.float32([np.nan, 0, 1, -2]), (size, 2)))
+    expected = list(torch.from_numpy(x).sort(0, bool(descending)))
+    return Case(
+        "aten.sort.default", x, domain="torch.op", dim=0, descending=descending, outputs=2, expected=expected
+    )

@@ -1,0 +1,1 @@
+"""A sort that leaves equal elements where PyTorch's unstable sort leaves them."""
