@@ -33,7 +33,7 @@ def _power(x: Tensor, exponent: Any) -> Any:
     """The exporter takes no exponent that was read from a tensor with `item()`."""
     if not isinstance(exponent, torch.SymFloat | torch.SymInt):
         return NotImplemented
-    return x ** torch.scalar_tensor(exponent, dtype=torch.result_type(x, exponent))  # type: ignore[call-overload]
+    return x ** torch.scalar_tensor(exponent, dtype=torch.result_type(x, exponent))  # type: ignore[arg-type, call-overload]
 
 
 @decomposes(aten.kthvalue.default)

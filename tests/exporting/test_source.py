@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
-from lowerings import image_sweeps, kernel_sweeps, tensor_sweeps
+from lowerings import fused_sweeps, image_sweeps, kernel_sweeps, quantized_sweeps, tensor_sweeps
 from lowerings.cases import drawn, sweeps_in
 from onnx_models import normal, project_of, save_onnx
 
@@ -98,7 +98,9 @@ class Generated:
 def test_every_kind_of_op(tmp_path):
     """One case of each sweep, side by side in a model for each opset."""
     graphs, feeds = {}, {}
-    for index, sweep in enumerate(sweeps_in(image_sweeps, tensor_sweeps, kernel_sweeps)):
+    sweeps = sweeps_in(image_sweeps, tensor_sweeps, kernel_sweeps, fused_sweeps, quantized_sweeps)
+    sweeps.remove(kernel_sweeps.unstable_sort)  # No ONNX file may hold a PyTorch op.
+    for index, sweep in enumerate(sweeps):
         for case in drawn(sweep, 4):
             try:
                 onnx.shape_inference.infer_shapes(case.proto, strict_mode=True)
@@ -112,7 +114,7 @@ def test_every_kind_of_op(tmp_path):
     assert sum(len(graph.node) for graph in graphs.values()) > 40
     for opset, graph in graphs.items():
         (folder := tmp_path / str(opset)).mkdir()
-        imports = [onnx.helper.make_opsetid("", opset)]
+        imports = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid("com.microsoft", 1)]
         onnx.save(onnx.helper.make_model(graph, opset_imports=imports, ir_version=10), folder / "m.onnx")
         port = port_of(project_of(folder, "m.onnx", **feeds[opset]))
         Generated(port).check(port)
