@@ -23,7 +23,7 @@ from porttui.profiling.figures import speed_up
 from porttui.profiling.port_side import identity
 from porttui.profiling.rounds import run_rounds
 from porttui.records import Json, as_json, read
-from porttui.records.timing import Side, Timing
+from porttui.records.timing import SideTimes, Timing
 from porttui.running import Hybrid, Port
 from porttui.running.checked import checked_run
 from porttui.sessions import session_for
@@ -115,15 +115,15 @@ def measure(
     return result, raw["sides"]
 
 
-def _side(name: str, raw: Json) -> Side:
+def _side(name: str, raw: Json) -> SideTimes:
     """With the median, and the 10th and 90th percentiles."""
     if "reason" in raw:
-        return Side(_LABELS.get(name, name), None, None, None, None, reason=raw["reason"])
+        return SideTimes(_LABELS.get(name, name), None, None, None, None, reason=raw["reason"])
     times = [time for turn in raw["rounds"] for time in turn]
     deciles = statistics.quantiles(times, n=10, method="inclusive") if len(times) > 1 else times
     spread = {"median_ms": statistics.median(times), "low_ms": deciles[0], "high_ms": deciles[-1]}
     medians = [statistics.median(turn) for turn in raw["rounds"]]
-    return read(Side, {**raw, **spread, "runs": len(times), "round_medians_ms": medians})
+    return read(SideTimes, {**raw, **spread, "runs": len(times), "round_medians_ms": medians})
 
 
 def _onnx_file(port: Port, scratch: Path) -> tuple[Path | None, str]:

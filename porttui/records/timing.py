@@ -9,7 +9,7 @@ from porttui.records.tools import Machine, SpeedUp
 from porttui.records.traces import Event, GpuTotals, Report
 
 
-class Side(Record):
+class SideTimes(Record):
     label: str
     median_ms: float | None
     low_ms: float | None
@@ -55,7 +55,7 @@ class Timing(Report, kw_only=True):
     device: str
     nodes: dict[str, int]
     segments: int
-    sides: dict[str, Side]
+    sides: dict[str, SideTimes]
     speed_up: dict[str, SpeedUp]
     threads: int
     rounds: int

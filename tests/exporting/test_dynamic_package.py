@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import runpy
+import shutil
 import socket
 import subprocess
 import sys
@@ -111,6 +112,13 @@ def test_a_cache_that_cannot_be_written_is_a_package_error(exported):
     """
     last = python(exported, code, returns=1).stderr.splitlines()[-1]
     assert "PackageError" in last and "Set CONVNET_CACHE" in last
+
+
+def test_a_build_that_does_not_compile_says_so_as_json(exported, tmp_path):
+    copy = shutil.copytree(exported, tmp_path / "out")
+    (kernel := copy / "convnet" / "kernels" / "dense" / "conv.mojo").write_text("def (")
+    found = json.loads(module(copy, "convnet.build", "--json", returns=1).stdout)
+    assert not found["ok"] and f"{kernel}:1:" in found["message"]
 
 
 def test_repeated_blocks_are_written_once(exported):

@@ -12,6 +12,7 @@ from exporting.packages import answer, module
 from helpers import porttui
 from onnx_models import normal
 from release.surface import flags, missing
+from screen.driving import screen
 
 import porttui as api
 
@@ -89,6 +90,16 @@ def test_its_history_is_read_whole(old):
         stored.pop("timeline", None)
         assert porttui(old, "history", number, "--json").json == {**stored, "saved": [], "notices": []}
         assert stored["summary"] in " ".join(porttui(old, "history", number).stdout.split())
+
+
+async def test_the_screen_draws_its_timings(old):
+    porttui(old, "report")
+    async with screen(old, size=(150, 70)) as user:
+        await user.until("Next:")
+        await user.idle()
+        await user.press("end", "4")
+        await user.until("100% → 75%")
+        assert "An ONNX file has no PyTorch program" in user.text and "Most to gain" in user.text
 
 
 @pytest.mark.parametrize(
