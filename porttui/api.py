@@ -1,7 +1,5 @@
 """The public Python API: a port, finished or not, in place of the original module."""
 
-import copy
-import dataclasses
 import inspect
 import logging
 import os
@@ -20,7 +18,9 @@ from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.graph.nodes import spec, used_values
 from porttui.project.reading import from_home
-from porttui.reference.programs import load_program
+from porttui.reference.namespaces import users_code
+from porttui.reference.programs import Program, load_program
+from porttui.reference.structure import leaves, refilled, tensors_in
 from porttui.reference.tensors import to_torch, torch_device, torch_dtype
 from porttui.running import Hybrid, Port
 from porttui.running.checked import open_tested_port
@@ -74,8 +74,16 @@ class PortedModule(torch.nn.Module):
         tensors = self._signature.tensors(args, kwargs)
         with self._lock:
             hybrid = self._hybrid_for(tensors)
+            like = self._signature.result_like(tensors)
             results = _NoGradient.apply(hybrid, *tensors)  # type: ignore[no-untyped-call]
-        return self._signature.structured(results)
+        model = self._port.model
+        given, count = dict(zip(model.inputs, tensors, strict=True)), len(results) - len(model.written)
+        with torch.no_grad():
+            for name, value in zip(model.written, results[count:], strict=True):
+                given[name].copy_(value)
+        if like is None:
+            return results[0] if count == 1 else results
+        return refilled(like, iter(results))
 
     def _hybrid_for(self, tensors: list[torch.Tensor]) -> Hybrid:
         examples, shapes = self._port.model.inputs, tuple(tuple(x.shape) for x in tensors)
@@ -96,12 +104,14 @@ class _NoGradient(torch.autograd.Function):
     def forward(ctx: Any, hybrid: Hybrid, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         device = torch_device(hybrid.port.project.device)
         results = hybrid.run([x.detach().to(device) for x in tensors])
-        outputs = []
+        outputs, taken = [], list(map(_span, tensors))
         for value, result in zip(hybrid.port.model.graph.outputs, map(as_torch, results), strict=True):
             producer = value.producer()
-            # A weight is shared with later calls, and the caller may write to what it is given.
-            is_weight = producer is None or all(v.const_value is not None for v in used_values(producer))
-            outputs.append(result.to(tensors[0].device if tensors else device, copy=is_weight))
+            # The caller may write to a result. It may not be a weight, an input or another result too.
+            is_shared = producer is None or all(v.const_value is not None for v in used_values(producer))
+            is_shared |= any(start < _span(result)[1] and _span(result)[0] < end for start, end in taken)
+            outputs.append(result.to(tensors[0].device if tensors else device, copy=is_shared))
+            taken.append(_span(outputs[-1]))
         return tuple(outputs)
 
     @staticmethod
@@ -111,12 +121,19 @@ class _NoGradient(torch.autograd.Function):
         )
 
 
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+
+
 class _Signature:
     """How the original is called, and how it structures its results. An ONNX file has no structure."""
 
     def __init__(self, port: Port) -> None:
         model = self._model = port.model
-        self._positional, self._result = list(model.inputs), None
+        self._project, self._positional = port.project, list(model.inputs)
+        # By the inputs' shapes, a result of the original's.
+        self._results: dict[object, Any] = {}
         # The arguments that are not tensors: their defaults, and the values that the port holds.
         self._defaults: dict[str, Any] = {}
         self._fixed: dict[str, Any] = {}
@@ -136,14 +153,27 @@ class _Signature:
             self._defaults = self._leaves(
                 (), {p.name: p.default for p in formals if p.default is not p.empty}
             )
-        leaves = self._leaves(args, kwargs)
+        given = self._leaves(args, kwargs)
         self._fixed = {
             name: leaf
-            for name, leaf in (self._defaults | leaves).items()
+            for name, leaf in (self._defaults | given).items()
             if not isinstance(leaf, torch.Tensor)
         }
-        with torch.no_grad():
-            self._result = program.call(*examples)
+        self._note_result(program, examples)
+
+    def _note_result(self, program: Program, tensors: list[torch.Tensor]) -> None:
+        with torch.no_grad(), users_code(self._project):
+            result = program.call(*(x.detach().to("cpu", copy=True) for x in tensors))
+        blanks = (x.new_empty((0, 2)) for _, x in tensors_in(result))
+        self._results[tuple(x.shape for x in tensors)] = refilled(result, blanks)
+
+    def result_like(self, tensors: list[torch.Tensor]) -> Any:
+        """None for an ONNX file. A number among the results may be a size, so it is asked for each shape."""
+        shapes, first = tuple(x.shape for x in tensors), next(iter(self._results.values()), None)
+        if shapes not in self._results and any(isinstance(x, int | float | str) for _, x in leaves(first)):
+            with _random_state_kept():
+                self._note_result(load_program(self._project, self._model.kind), tensors)
+        return self._results.get(shapes, first)
 
     def _leaves(self, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Named as the importer names inputs, such as "frames.0"."""
@@ -157,11 +187,11 @@ class _Signature:
         return {".".join(map(str, key)): leaf for key, (_, leaf) in zip(keys, found, strict=True)}
 
     def tensors(self, args: Any, kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
-        leaves, inputs = self._defaults | self._leaves(args, kwargs), self._model.inputs
+        given, inputs = self._defaults | self._leaves(args, kwargs), self._model.inputs
         takes = (
             "It takes " + ", ".join(f"{name}: {spec(x.dtype, x.shape)}" for name, x in inputs.items()) + "."
         )
-        for name, leaf in leaves.items():
+        for name, leaf in given.items():
             is_array = isinstance(leaf, torch.Tensor | np.ndarray)
             if name not in inputs and (is_array or leaf != self._fixed.get(name)):
                 known = (
@@ -171,36 +201,11 @@ class _Signature:
                 )
                 raise PorttuiError(f"The model {known}.", takes)
         for name, example in inputs.items():
-            if not isinstance(leaf := leaves.get(name), torch.Tensor):
+            if not isinstance(leaf := given.get(name), torch.Tensor):
                 raise PorttuiError(f"No tensor was given for the input {name}.", takes)
             if leaf.dtype != torch_dtype(example.dtype):
                 raise PorttuiError(f"The input {name} is {leaf.dtype}.", takes)
-        return [leaves[name] for name in inputs]
-
-    def structured(self, tensors: tuple[torch.Tensor, ...]) -> Any:
-        if self._result is not None:
-            return _refilled(self._result, iter(tensors))
-        return tensors[0] if len(tensors) == 1 else tensors
-
-
-def _refilled(like: Any, tensors: Iterator[torch.Tensor]) -> Any:
-    """`like` with new tensors, taken in the order in which the importer lists them."""
-    if isinstance(like, torch.Tensor):
-        return torch.view_as_complex(next(tensors)) if like.is_complex() else next(tensors)
-    if isinstance(like, Mapping):
-        mapping: Any = copy.copy(like)
-        for key, item in like.items():
-            mapping[key] = _refilled(item, tensors)
-        return mapping
-    if dataclasses.is_dataclass(like):
-        record = copy.copy(like)
-        for field in dataclasses.fields(like):
-            object.__setattr__(record, field.name, _refilled(getattr(like, field.name), tensors))
-        return record
-    if isinstance(like, tuple | list):
-        items = [_refilled(item, tensors) for item in like]
-        return getattr(type(like), "_make", type(like))(items)
-    return like
+        return [given[name] for name in inputs]
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import errno
 import re
 import signal
+import textwrap
 
 CHECK_FAILED = 1
 BAD_INPUT = 2
@@ -38,7 +39,11 @@ def root_cause(error: BaseException, limit: int = 400) -> str:
     """One line for the innermost cause, which exporters and compilers bury under pages of advice."""
     while error.__cause__ is not None:
         error = error.__cause__
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:limit]}"
+    text = " ".join(str(error)[: 8 * limit].split())
+    if len(text) > limit:
+        sentences, found, _ = text[:limit].rpartition(". ")
+        text = f"{sentences}." if found else textwrap.shorten(text, limit, placeholder=" ...")
+    return f"{type(error).__name__}: {text}"
 
 
 def raise_if_interrupted(tool: str, status: int, printed: str) -> None:

@@ -95,7 +95,8 @@ class Commands:
                 names = self._view.snapshot.nodes.columns["name"]
                 self._reveal_node(names.index(wrong["node"]) if wrong["node"] in names else None)
 
-        self._app.jobs.submit(Request("verify", {}, found))
+        wrong = self._view.snapshot.wrong_inputs()
+        self._app.jobs.submit(Request("verify", {"inputs": wrong} if wrong else {}, found))
         self._app.show_tab("Check", focus=False)
 
     def repro(self) -> None:

@@ -29,6 +29,8 @@ def next_for_op(snapshot: Snapshot, op: Json, is_under_test: bool = False) -> Te
         return _press("n", f"scaffolds a Mojo kernel for its {plural(op['count'], 'use')}")
     if op["check"] == "fail":
         return _press("space", "pins it to PyTorch, or n starts a kernel of your own")
+    if op["check"] == "inconclusive":
+        return _press("w", "checks each node alone") if snapshot.result("verify").get("stale", True) else None
     return None if op["check"] == "pass" else _press("r", "runs the model and checks it")
 
 
@@ -51,7 +53,7 @@ def next_for_port(snapshot: Snapshot, selected: Json, is_under_test: bool = Fals
     run, timing, verified = snapshot.result("run"), snapshot.timing(), snapshot.result("verify")
     differing = [result for result in snapshot.comparisons() if not result["stale"] and not result["match"]]
     has_verified = verified and not verified["stale"]
-    if differing and not has_verified:
+    if (differing and not has_verified) or (snapshot.wrong_inputs() and not any(map(_blocks, snapshot.ops))):
         return _press("w", "finds the first wrong op")
     if blockers := list(filter(_blocks, worth_working_on(snapshot))):
         step = next_for_op(snapshot, selected, is_under_test) if selected in blockers else None
@@ -62,6 +64,8 @@ def next_for_port(snapshot: Snapshot, selected: Json, is_under_test: bool = Fals
         return _press("space", "pins an op to PyTorch, to narrow down why the outputs differ")
     if not run or run["stale"]:
         return _press("r", "runs the model and checks it")
+    if run.get("unproven") and not has_verified:
+        return _press("w", f"checks the {plural(run['unproven'], 'node')} that the outputs say nothing about")
     if not timing or timing["stale"]:
         return _press("p", "profiles it beside the original")
     return _press("s", "exports a package that needs no PyTorch")

@@ -74,6 +74,17 @@ class Snapshot:
         """Whether any node does."""
         return bool(self.report["nodes"]["fallback"] < self.report["nodes"]["total"])
 
+    @property
+    def has_evidence(self) -> bool:
+        """Whether any node runs on MAX in which a fault would have reached the outputs."""
+        nodes, unproven = self.report["nodes"], self.result("run").get("unproven") or 0
+        return bool(nodes["fallback"] + unproven < nodes["total"])
+
+    def wrong_inputs(self) -> str | None:
+        """A file on which the port, as it is now, was found to differ."""
+        current = (wrong["path"] for wrong in self.report.get("wrong_inputs", []) if not wrong["stale"])
+        return None if self.is_outdated else next(current, None)
+
     def result(self, job: str) -> Json:
         """The latest result of a whole-model job; empty if it has not run."""
         return dict(self.report.get("results", {}).get(job, {}))

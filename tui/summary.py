@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from pathlib import Path
 
 from rich.style import Style
 from rich.text import Text
 
+from porttui.checking.wording import figures
 from porttui.profiling.figures import figure, milliseconds, worst_output
 from porttui.text import plural
 from porttui.tui.actions import ACTIONS, Action
@@ -54,18 +56,27 @@ def _strip(snapshot: Snapshot, width: int) -> Text:
 
 
 def _accuracy(snapshot: Snapshot, width: int) -> Text:
+    if wrong := snapshot.wrong_inputs():
+        return text(f"✗ outputs DIFFER on {Path(wrong).name}", "bad")
     if not (checked := snapshot.comparisons()):
         return text("outputs not compared yet", "faint")
     run = max(checked, key=lambda result: (not result["stale"], result["finished"]))
     if run["stale"]:
         return text("~ changed since outputs were compared", "warn")
     worst = worst_output(run["outputs"])
-    figures = "" if worst["error"] is None else f": {worst['error']:.1e}, limit {worst['limit']:.0e}"
+    long = figures(worst).removeprefix("error ")
+    short = figures(worst | {"psnr": None, "ties": 0}).removeprefix("error ")
     if not run["match"]:
-        return text(f"✗ outputs DIFFER{figures}", "bad")
-    verdict = text(f"✓ outputs match{figures}", "good" if snapshot.runs_on_max else "")
-    whole = line(verdict, (f"  {run['build']} build", "faint"))
-    return whole if whole.cell_len <= width else verdict
+        return text(f"✗ outputs DIFFER: {short}", "bad")
+    style = "good" if snapshot.has_evidence else ""
+    whole = line((f"✓ outputs match: {long}", style), (f"  {run['build']} build", "faint"))
+    if whole.cell_len <= width:
+        return whole
+    # A tolerance of the user's is never cut off.
+    return text(
+        f"✓ match, tolerance {run['tolerance']:g}" if run.get("tolerance") else f"✓ outputs match: {short}",
+        style,
+    )
 
 
 def _times(timing: Json, width: int) -> Iterator[Text]:

@@ -1,16 +1,17 @@
-"""Compare a result with its reference."""
+"""The one judge of whether a result matches its reference."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-# The largest error allowed, as a share of the reference's largest magnitude. Other dtypes must be equal.
-TOLERANCES = {"float64": 1e-7, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
-TOLERANCES |= {"complex128": TOLERANCES["float64"], "complex64": TOLERANCES["float32"]}
-_CHUNK = 2**18
+from .blocks import Array, Block, blocks, magnitudes, squeezed, widened
+from .limits import NOISE_FACTOR, TOLERANCES, Limits
+from .noise import Noise
+
+_SMALLEST_PICTURE_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,10 @@ class Comparison:
     match: bool
     # Why not, in words; on a match, empty or a warning about NaN.
     note: str
+    # `limit` and `error` are those of the worst element, as shares of its scale.
     limit: float
-    # `absolute` over the reference's largest magnitude: the figure that `limit` bounds.
     error: float | None = None
+    # The largest difference.
     absolute: float | None = None
     cosine: float | None = None
     worst_index: tuple[int, ...] | None = None
@@ -29,68 +31,159 @@ class Comparison:
     # Each is (in the result, in the reference).
     nans: tuple[int, int] = (0, 0)
     infs: tuple[int, int] = (0, 0)
+    # In dB, for pictures that differ.
+    psnr: float | None = None
+    # What set the limit: "dtype", "tolerance" (the user's) or "noise" (the reference's own).
+    limit_from: str = "dtype"
+    # How many elements differ only in which way a tie went.
+    ties: int = 0
+
+    @property
+    def share(self) -> float:
+        """The error, in limits."""
+        if self.error is None or (self.error and not self.limit):
+            return math.inf
+        return self.error and self.error / self.limit
+
+    @property
+    def differs(self) -> bool:
+        """False also where nothing is proven, as both are all NaN."""
+        return not self.match and self.error != 0
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def compare(actual: NDArray[Any], expected: NDArray[Any], tolerance: float | None = None) -> Comparison:
-    """NaN and Inf must sit at the same places, and a reference that is all NaN proves nothing."""
+def judge(
+    actual: Sequence[Array],
+    expected: Sequence[Array],
+    tolerances: Sequence[float | None],
+    measurements: Iterable[Sequence[Noise]],
+) -> list[Comparison]:
+    """Compare several results. Each of `measurements` costs reruns, and is taken only while one differs."""
+    cases = list(zip(actual, expected, tolerances, strict=True))
+    found = [compare(*case, Noise()) for case in cases]
+    pending = iter(measurements)
+    while any(c.differs and c.error for c in found) and (noises := next(pending, None)):
+        triples = zip(found, cases, noises, strict=True)
+        found = [compare(*case, noise) if c.differs else c for c, case, noise in triples]
+    return found
+
+
+def compare(
+    actual: Array, expected: Array, tolerance: float | None = None, noise: Noise | None = None
+) -> Comparison:
+    """NaN and Inf must sit at the same places, and a reference that is all NaN proves nothing.
+
+    With no `noise`, a channel of only a few elements is held to the scale of the whole.
+    """
     limit = TOLERANCES.get(expected.dtype.name, 0.0) if tolerance is None else tolerance
+    source = "dtype" if tolerance is None else "tolerance"
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
         got, wanted = (f"{a.dtype.name}{list(a.shape)}" for a in (actual, expected))
-        return Comparison(False, f"it is {got}, and should be {wanted}", limit)
+        return Comparison(False, f"it is {got}, and should be {wanted}", limit, limit_from=source)
     if expected.size == 0:
-        return Comparison(True, "", limit, 0.0, 0.0)
-    totals = _Totals()
-    flat_actual, flat_expected = actual.reshape(-1), expected.reshape(-1)
+        return Comparison(True, "", limit, 0.0, 0.0, limit_from=source)
     with np.errstate(all="ignore"):
-        for start in range(0, expected.size, _CHUNK):  # In chunks, so that no float64 copy is held whole.
-            totals.add(flat_actual[start : start + _CHUNK], flat_expected[start : start + _CHUNK], start)
-        norms = float(np.sqrt(totals.squares[0]) * np.sqrt(totals.squares[1]))
-    finite = bool(np.isfinite(totals.worst))
-    # An all-zero reference has no scale, so the limit is taken as absolute.
-    error = totals.worst / (totals.scale or 1.0)
+        limits = Limits(squeezed(expected), limit, noise, may_rise=tolerance is None)
+        settled, ties = _with_the_same_ties(actual, expected, noise, limits)
+        totals = _Totals(squeezed(actual), squeezed(settled), limits)
+        # Figures describe the difference from what the reference really gave.
+        plain = _Totals(squeezed(actual), squeezed(expected), limits) if ties else totals
     index = tuple(int(i) for i in np.unravel_index(totals.worst_at, expected.shape))
-    got, wanted = str(flat_actual[totals.worst_at]), str(flat_expected[totals.worst_at])
-    nans, infs = (totals.nans[0], totals.nans[1]), (totals.infs[0], totals.infs[1])
-    match, note = error <= limit, ""
-    if not match:
-        note = f"element {list(index)} is {got}, and should be {wanted}"
-    elif nans[1] == expected.size:
+    got, wanted = str(actual[index]), str(expected[index])
+    match = totals.worst <= totals.allowed
+    note = "" if match else f"element {list(index)} is {got}, and should be {wanted}"
+    scale = (min(totals.allowed / limit, limits.peak) if limit else limits.peak) or limits.peak
+    error = totals.worst / scale
+    if totals.allowed > limits.fixed:
+        source, limit = "noise", totals.allowed / scale
+    if match and noise is not None and totals.largest > limits.fixed:
+        source, error, limit = "noise", totals.largest / limits.peak, limits.ceiling / limits.peak
+        # Noise in a few places is no licence for the same error everywhere.
+        most = max(limits.limit * limits.rms, NOISE_FACTOR * noise.proven_typical)
+        if totals.typical > most:
+            match, note = False, "it differs more widely than the reference's own rounding explains"
+            error, limit = totals.typical / limits.rms, most / limits.rms
+        elif most >= limits.rms:
+            match, note = False, "rounding changes the reference itself so much that it proves nothing"
+    if match and totals.nans[1] == expected.size:
         match, note = False, "both sides are all NaN, which proves nothing"
-    elif nans[1]:
-        note = f"both sides hold {nans[1]} NaN, at the same places"
+    elif match and totals.nans[1]:
+        note = f"both sides hold {totals.nans[1]} NaN, at the same places"
+    norms = math.sqrt(plain.squares[0]) * math.sqrt(plain.squares[1])
     return Comparison(
         match=match,
         note=note,
         limit=limit,
-        error=error if finite else None,
-        absolute=totals.worst if finite else None,
-        cosine=totals.dot / norms if 0 < norms < np.inf else None,
+        error=error if math.isfinite(error) else None,
+        absolute=plain.largest if math.isfinite(plain.largest) else None,
+        cosine=plain.dot / norms if 0 < norms < math.inf else None,
         worst_index=index,
         worst_actual=got,
         worst_expected=wanted,
-        nans=nans,
-        infs=infs,
+        nans=(totals.nans[0], totals.nans[1]),
+        infs=(totals.infs[0], totals.infs[1]),
+        psnr=_psnr(expected, plain.typical),
+        limit_from=source,
+        ties=ties,
     )
 
 
 def worst_of(comparisons: Sequence[Comparison]) -> Comparison:
-    return max(comparisons, key=lambda c: (not c.match, c.error is None, bool(c.note), c.error or 0))
+    return max(comparisons, key=lambda c: (not c.match, c.error is None, bool(c.note), c.share, c.ties))
+
+
+def as_frames(array: Array) -> Array | None:
+    """A view as [..., height, width, 1 or 3], if the array looks like images or a video."""
+    if array.ndim == 5 and array.shape[1] in (1, 3) and array.shape[2] != 3:
+        array = np.moveaxis(array, 1, 2)
+    if array.ndim in (4, 5) and array.shape[-3] in (1, 3):
+        array = np.moveaxis(array, -3, -1)
+    is_picture = array.ndim in (4, 5) and array.shape[-1] in (1, 3)
+    return array if is_picture and min(array.shape[-3:-1]) >= _SMALLEST_PICTURE_SIDE else None
+
+
+def _psnr(expected: Array, typical_error: float) -> float | None:
+    """Against 255 for bytes, and otherwise against the reference's range."""
+    if as_frames(expected) is None or expected.dtype.kind in "bci" or not 0 < typical_error < math.inf:
+        return None
+    span = 255.0 if expected.dtype == np.uint8 else float(expected.max()) - float(expected.min())
+    return 20 * math.log10(span / typical_error) if 0 < span < math.inf else None
+
+
+def _with_the_same_ties(
+    actual: Array, expected: Array, noise: Noise | None, limits: Limits
+) -> tuple[Array, int]:
+    """The reference, with each tie that it could have decided as the port did so decided; and how many."""
+    if noise is None or not noise.tied.size:
+        return expected, 0
+    ours, theirs, choices = map(widened, (actual.flat[noise.tied], expected.flat[noise.tied], noise.choices))
+    slack = limits.limit * (np.abs(theirs) + limits.rms)
+    from_ours = np.abs(choices - ours)
+    # Unless the reference's own value is among the choices, more than a tie sets the two apart.
+    is_tie = (np.abs(choices - theirs).min(0) <= slack) & (from_ours.min(0) < np.abs(theirs - ours) / 2)
+    settled = expected.copy()
+    nearest = np.take_along_axis(noise.choices, from_ours.argmin(0)[None], 0)[0]
+    settled.flat[noise.tied[is_tie]] = nearest[is_tie]
+    return settled, int(is_tie.sum())
 
 
 class _Totals:
-    def __init__(self) -> None:
-        self.worst, self.worst_at, self.scale, self.dot = 0.0, 0, 0.0, 0.0
+    def __init__(self, actual: Array, expected: Array, limits: Limits) -> None:
+        # Of the element that is furthest past, or nearest to, its limit.
+        self.worst, self.allowed, self.worst_at, self._share = 0.0, 0.0, 0, 0.0
+        self.largest, self.dot, self._error_squares = 0.0, 0.0, 0.0
         self.squares, self.nans, self.infs = [0.0, 0.0], [0, 0], [0, 0]
+        for block in blocks(expected.shape):
+            self._add(actual, expected, block, limits)
+        self.typical = math.sqrt(self._error_squares / expected.size)
 
-    def add(self, actual: NDArray[Any], expected: NDArray[Any], start: int) -> None:
-        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-        sides = [actual.astype(wide), expected.astype(wide)]
+    def _add(self, actual: Array, expected: Array, block: Block, limits: Limits) -> None:
+        sides = [widened(actual[block]), widened(expected[block])]
         difference = np.abs(sides[0] - sides[1])
         if expected.dtype.kind in "iu":  # float64 cannot tell large integers apart.
-            difference = np.maximum(difference, actual != expected)
+            difference = np.maximum(difference, actual[block] != expected[block])
         if not np.isfinite(difference).all():
             same = (sides[0] == sides[1]) | (np.isnan(sides[0]) & np.isnan(sides[1]))
             difference = np.where(same, 0, np.where(np.isnan(difference), np.inf, difference))
@@ -98,9 +191,21 @@ class _Totals:
                 self.nans[i] += int(np.isnan(side).sum())
                 self.infs[i] += int(np.isinf(side).sum())
                 side[~np.isfinite(side)] = 0
-        if (worst := float(difference.max())) > self.worst:
-            self.worst, self.worst_at = worst, start + int(difference.argmax())
-        self.scale = max(self.scale, float(np.abs(sides[1]).max()))
         self.dot += float((sides[0].conj() * sides[1]).real.sum())
         for i, side in enumerate(sides):
-            self.squares[i] += float((np.abs(side) ** 2).sum())
+            self.squares[i] += float(np.square(np.abs(side)).sum())
+        if not (largest := float(difference.max())):
+            return
+        self.largest = max(self.largest, largest)
+        self._error_squares += float(np.square(difference).sum())
+        allowed = limits.allowed(block, magnitudes(sides[1]))
+        shares = difference / (allowed + 1e-30 * limits.peak)
+        at = np.unravel_index(shares.argmax(), shares.shape)
+        if shares[at] > self._share:
+            self._share, self.worst, self.allowed = (
+                float(shares[at]),
+                float(difference[at]),
+                float(allowed[at]),
+            )
+            place = [part.start + i for part, i in zip(block, at, strict=True)]
+            self.worst_at = int(np.ravel_multi_index(place, expected.shape))

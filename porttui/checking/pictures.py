@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from porttui.checking.blocks import Array
+from porttui.checking.compare import as_frames
 from porttui.files import write_atomically
 
-Array = NDArray[Any]
 HEAT_SIZE = (16, 48)
 THUMBNAIL_SIZE = 48
 MOST_FRAMES = 32
-_SMALLEST_SIDE = 8
 
 
 def _pooled(plane: Array, rows: int, columns: int) -> Array:
@@ -55,14 +54,8 @@ def heat_map(actual: Array, expected: Array, limit: float) -> list[str]:
 
 
 def _frames(array: Array) -> Array | None:
-    """[frame, height, width, 1 or 3] if the array looks like images or a video."""
-    if array.ndim == 5 and array.shape[1] in (1, 3) and array.shape[2] != 3:
-        array = np.moveaxis(array, 1, 2)
-    if array.ndim in (4, 5) and array.shape[-3] in (1, 3):
-        array = np.moveaxis(array, -3, -1)
-    if array.ndim not in (4, 5) or array.shape[-1] not in (1, 3) or min(array.shape[-3:-1]) < _SMALLEST_SIDE:
-        return None
-    return array.reshape(-1, *array.shape[-3:])
+    frames = as_frames(array)
+    return None if frames is None else frames.reshape(-1, *frames.shape[-3:])
 
 
 def _triples(

@@ -3,26 +3,34 @@
 from typing import NamedTuple
 
 from porttui import progress
+from porttui.checking.noise import Noise
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
 from porttui.importing.dynamic import example_sizes, resized
 from porttui.importing.inputs import samples
 from porttui.planning.port import Port
+from porttui.running.checked import reference_cases
+from porttui.running.dynamic import port_for
 
 
 class Case(NamedTuple):
     inputs: Arrays
     expected: Arrays
+    # Of each output. The package has no reference with which to measure it.
+    noises: list[Noise]
 
 
-def reference_cases(port: Port) -> tuple[list[Case], str]:
-    """The project's samples, then other sizes of the dynamic dimensions. Also, what the reference is."""
+def selftest_cases(port: Port) -> tuple[list[Case], str]:
+    """Those of `run`, then other sizes of the dynamic dimensions. Also, what the reference is."""
     from porttui.reference.original import load_original
 
     progress.step("running the reference")
     project, model = port.project, port.model
     original = load_original(project, model)
-    cases = [Case(sample, original(sample)) for sample in samples(project, model)]
+    cases = [
+        Case(*case, original.yardstick(*case).noises())
+        for case in reference_cases(port, original, samples(project, model))
+    ]
     example = example_sizes(project, model)
     # Sizes that differ from each other too, in case the original branches on two being equal.
     others = [
@@ -33,7 +41,8 @@ def reference_cases(port: Port) -> tuple[list[Case], str]:
     for sizes in {repr(sizes): sizes for sizes in others if sizes != example}.values():
         inputs = resized(project, model.inputs, sizes)
         try:
-            cases.append(Case(inputs, original(inputs)))
+            expected, sized = original(inputs), port_for(port, inputs).model
+            cases.append(Case(inputs, expected, original.yardstick(inputs, expected, sized).noises()))
         except PorttuiError:
             if set(sizes.values()) != {1}:
                 listed = ", ".join(f"{name} = {size}" for name, size in sizes.items())

@@ -26,7 +26,10 @@ from porttui.standalone.files import FORMAT, seal
 from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, TEMPLATES, versions
 
 # Copied unchanged into every package.
-_SHIPPED = ["prims/**/*.py", "runtime/*.py", "standalone/*.py", "checking/__init__.py", "checking/compare.py"]
+_SHIPPED = ["prims/**/*.py", "runtime/*.py", "standalone/*.py"]
+_SHIPPED += [
+    f"checking/{name}.py" for name in ("__init__", "blocks", "compare", "limits", "noise", "wording")
+]
 _SHIPPED += [f"{name}.py" for name in ("errors", "files", "lifetimes", "progress", "targets", "text")]
 _SHIPPED += ["toolchain.py", "variants.py"]
 # The part of that which only `--serve` ships.
@@ -115,6 +118,12 @@ def write_data(
         )
         for position, name in enumerate(names)
     }
+    arrays |= {
+        f"{index}.noise.{position}.{part}": array
+        for index, case in enumerate(cases)
+        for position, noise in enumerate(case.noises)
+        for part, array in noise.as_arrays().items()
+    }
     inputs = [
         {"name": name, "dtype": array.dtype.name, "shape": dims_of(value)}
         for (name, array), value in zip(model.inputs.items(), model.graph.inputs, strict=True)
@@ -137,6 +146,7 @@ def write_data(
         "model": project.name,
         "exported_with": versions(),
         "reference": reference,
+        "tolerance": project.tolerance,
         "device": project.device,
         "inputs": inputs,
         "outputs": outputs,

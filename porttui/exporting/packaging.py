@@ -10,7 +10,7 @@ from typing import Any
 
 from porttui import progress
 from porttui.errors import CHECK_FAILED, PorttuiError, describe_exit
-from porttui.exporting.cases import reference_cases
+from porttui.exporting.cases import selftest_cases
 from porttui.exporting.contents import write_code, write_data, write_text
 from porttui.exporting.destination import move_in, staging
 from porttui.exporting.documents import write_documents
@@ -79,7 +79,7 @@ def export(
     """`exported` is `port` with its dynamic dimensions open. Only a package that passes is written."""
     follows_data = any(placement.is_dynamic for placement in port.plan.values())
     build = "quick" if quick or follows_data or port.project.dynamic else "optimised"
-    cases, reference = reference_cases(port)
+    cases, reference = selftest_cases(port)
     with staging(destination) as staged:
         package = staged / name
         progress.step("writing the package")

@@ -13,6 +13,9 @@ from porttui.graph.selection import Selectors
 from porttui.project import Project
 from porttui.toolchain import versions
 
+# Raise this when the test gets stricter, so that its earlier passes go stale.
+_JUDGE = 2
+
 
 @dataclass
 class Verdict:
@@ -87,7 +90,7 @@ class Record:
         self.folder: Path = project.results / "kernels" / digest(project.shown(extension.file))
         limited = any(choice.tolerance for choice in project.ops.values())
         nodes = [(n.name, tolerance_for(project, n) if limited else None) for n in covered(model, extension)]
-        self.key = digest(extension.digest, model.fingerprint, nodes, project.device, versions())
+        self.key = digest(extension.digest, model.fingerprint, nodes, project.device, versions(), _JUDGE)
         self._targets = (
             self.folder / f"targets-{digest(extension.digest, model.fingerprint, versions())}.json"
         )

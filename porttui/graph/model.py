@@ -1,5 +1,6 @@
 """A model after import."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +34,12 @@ class Model:
     notes: list[str] = field(default_factory=list)
     # The other files that the import read, such as weights and Python modules.
     dependencies: list[Path] = field(default_factory=list)
+    # The inputs that the model writes to. The last outputs are their values after the call.
+    written: list[str] = field(default_factory=list)
+    # The optional inputs that the import left out, each with the place that declares it.
+    left_out: dict[str, str] = field(default_factory=dict)
+    # Each runs more of the user's code, any part of which may be what registers a custom op.
+    registering: Sequence[Callable[[], object]] = ()
 
     @property
     def graph(self) -> ir.Graph:

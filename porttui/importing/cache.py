@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from porttui.graph.reading import deserialized
 from porttui.importing.limits import CACHED_IMPORTS
 from porttui.importing.weights import MappedTensor, WeightFiles
 from porttui.project import Project
+from porttui.project.sources import is_installed, stamp
 
 _GRAPH, _INPUTS, _WEIGHTS, _MANIFEST = "graph.onnx", "inputs.onnx", "porttui-weights.bin", "manifest.json"
 _INLINE_BYTES = 1024
@@ -55,7 +57,25 @@ class Entry:
 
     def _state(self, dependencies: Iterable[str]) -> list[list[str]]:
         own = [self._digests.of(self.folder / name) for name in (_GRAPH, _INPUTS, _WEIGHTS)]
-        return [own, [self._digests.of(self._project.model.parent / name) for name in dependencies]]
+        paths = [self._project.model.parent / name for name in dependencies]
+        # For each folder, the suffixes of the data that were read from it; "/" for those of its subfolders.
+        kinds: dict[Path, set[str]] = defaultdict(set)
+        for path in (p for p in paths if p.suffix != ".py" and p.is_file()):
+            for folder in path.parents:
+                kinds[folder].add(path.suffix if folder == path.parent else "/")
+        return [own, [self._state_of(path, kinds) for path in paths]]
+
+    def _state_of(self, path: Path, kinds: dict[Path, set[str]]) -> str:
+        if is_installed(path):  # There are thousands, and installing writes each anew.
+            return stamp(path)
+        return self._listing(path, kinds[path]) if path.is_dir() else self._digests.of(path)
+
+    def _listing(self, folder: Path, kinds: set[str]) -> str:
+        """The entries that are like what was read from the folder, such as the other checkpoints."""
+        ours = (self._project.file, self._project.kernel_folder)
+        entries = [p for p in sorted(folder.glob("[!.]*")) if p not in ours and p.name != "__pycache__"]
+        alike = [p for p in entries if not kinds or ("/" if p.is_dir() else p.suffix) in kinds]
+        return digest([(path.name, path.is_dir() or stamp(path)) for path in alike])
 
     def _seal(self, facts: dict[str, object], state: list[list[str]]) -> str:
         # The user's Python is known by absolute paths, which a copy of the project must not go on watching.
@@ -80,8 +100,16 @@ class Entry:
             os.utime(self.folder)
         fingerprint = digest(self._key, state[1])
         read = [self._project.model.parent / name for name in dependencies]
-        described = facts["generated"], facts["outputs"], facts["notes"]
-        return Model(model, facts["kind"], fingerprint, inputs, *described, read)
+        read = [path for path in read if not is_installed(path)]
+        described = (
+            facts["generated"],
+            facts["outputs"],
+            facts["notes"],
+            read,
+            facts["written"],
+            facts["left_out"],
+        )
+        return Model(model, facts["kind"], fingerprint, inputs, *described)
 
     def save(self, model: Model, read: Iterable[Path]) -> None:
         """Takes `model` apart. The manifest is written last, so a half-written entry is no entry."""
@@ -98,6 +126,8 @@ class Entry:
             "generated": model.inputs_are_generated,
             "outputs": model.output_names,
             "notes": model.notes,
+            "written": model.written,
+            "left_out": model.left_out,
             "dependencies": dependencies,
         }
         write_json(self.folder / _MANIFEST, facts | {"seal": self._seal(facts, self._state(dependencies))})

@@ -101,9 +101,9 @@ def at_declared_sizes(project: Project, static: Model, inputs: Arrays) -> Model 
 
 def _import(project: Project, static: Model, specs: Specs) -> tuple[Model, list[Path]]:
     from porttui.importing.dynamic_torch import Pinned, run_graph, symbolic_graph
-    from porttui.reference.custom_ops import files_read, register
+    from porttui.reference.custom_ops import dependencies
+    from porttui.reference.namespaces import users_code
 
-    register(project)
     example, inputs_at = example_sizes(project, static), partial(resized, project, static.inputs)
     files = WeightFiles(project.model)
     try:
@@ -111,10 +111,11 @@ def _import(project: Project, static: Model, specs: Specs) -> tuple[Model, list[
             model = replace(static, onnx=specialise(read_onnx(project.model, files), specs, project.model))
             run_graph(model, inputs_at({symbol: 2 * size for symbol, size in example.items()}))
         else:
-            model = replace(static, onnx=symbolic_graph(project, static, specs, example, inputs_at))
+            with users_code(project):
+                model = replace(static, onnx=symbolic_graph(project, static, specs, example, inputs_at))
     except Pinned as pinned:
         raise _pinned(project, pinned.node, pinned.cause) from None
-    return model, files.paths + files_read(project)
+    return model, files.paths + dependencies(project)
 
 
 def _pinned(project: Project, node: ir.Node | None, cause: str) -> PorttuiError:

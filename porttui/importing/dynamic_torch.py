@@ -1,17 +1,19 @@
 """The parts of a dynamic import that need PyTorch."""
 
+import io
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
 from dataclasses import replace
 
 import onnx_ir as ir
 import torch
 
-from porttui.checking.compare import compare
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays, Model
 from porttui.graph.nodes import KEPT_KEY, origin
+from porttui.importing.faithful import difference
 from porttui.importing.origins import source_line
 from porttui.importing.specialising import specialise
 from porttui.importing.specs import Specs
@@ -42,7 +44,7 @@ def symbolic_graph(
     """Traced at twice the example's sizes, and compared with the original there and at other sizes."""
     doubled = {symbol: 2 * size for symbol, size in example.items()}
     larger = inputs_at(doubled)
-    program = load_program(project, static.kind)
+    program = load_program(project, static.kind, static.written)
     tensors = [to_torch(array).clone() for array in larger.values()]
     axes = [
         [axis for axis, dim in enumerate(spec.shape or ()) if isinstance(dim, str)] for spec in specs.values()
@@ -54,7 +56,7 @@ def symbolic_graph(
         ):
             raise Pinned(None, "it was exported without dynamic_shapes.")
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             state = torch.get_rng_state()
             results = program(*(tensor.clone() for tensor in tensors))
             is_random = not torch.equal(state, torch.get_rng_state())
@@ -73,16 +75,20 @@ def symbolic_graph(
     source = translate(exported, kept)
     name_weights(source, program.net)
     model = replace(static, onnx=specialise(source, specs, project.model, from_torch=True))
-    _require_equal(run_graph(model, larger), () if is_random else results, "at twice the size")
+    run_graph(model, larger)
+    if not is_random:
+        _require_equal(model, larger, results, "at twice the size")
     for sizes in () if is_random else _telling_sizes(exported, specs, example, doubled):
         inputs = inputs_at(sizes)
         try:
             with torch.no_grad(), warnings.catch_warnings(action="ignore"):
                 results = program(*(to_torch(array).clone() for array in inputs.values()))
-            actual = run_graph(model, inputs)
+            run_graph(model, inputs)
         except Exception:  # Either side may refuse a size. What matters is a wrong answer in silence.
             continue
-        _require_equal(actual, results, "at " + ", ".join(f"{name} = {n}" for name, n in sizes.items()))
+        _require_equal(
+            model, inputs, results, "at " + ", ".join(f"{name} = {n}" for name, n in sizes.items())
+        )
     return model.onnx
 
 
@@ -103,11 +109,9 @@ def _telling_sizes(
     return list({repr(sizes): sizes for sizes in found}.values())
 
 
-def _require_equal(actual: Arrays, expected: Sequence[torch.Tensor], where: str) -> None:
-    for (name, found), wanted in zip(actual.items(), expected, strict=False):
-        result = compare(found, to_numpy(wanted))
-        if not result.match and result.error != 0:
-            raise Pinned(None, f"{where}, {name} differs from PyTorch: {result.note}.")
+def _require_equal(model: Model, inputs: Arrays, results: Sequence[torch.Tensor], where: str) -> None:
+    if found := difference(model, inputs, dict(zip(model.output_names, map(to_numpy, results), strict=True))):
+        raise Pinned(None, f"{where}, {found[0]} differs from PyTorch: {found[1]}.")
 
 
 def _node_at(place: str, static: Model, larger: Arrays) -> ir.Node | None:

@@ -1,12 +1,13 @@
 """Decide which inputs a model is specialised to."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
 from porttui.importing.generating import check_size
-from porttui.importing.inputs import check_names, read_sample
+from porttui.importing.inputs import check_names, read_sample, refuse_left_out
 from porttui.importing.specs import InputSpec, Specs, check_spec, parse_spec
 from porttui.project import Project
 
@@ -20,12 +21,13 @@ class Examples:
 
 
 def choose_examples(
-    project: Project, declared: Specs, own: Examples | None, given: Arrays | None
+    project: Project, declared: Specs, own: Examples | None, given: Arrays | None, left_out: Mapping[str, str]
 ) -> Examples:
     """The first there is of: `given`, the project's first sample, its `shapes`, the model's `own` examples.
 
     `declared` is what the model's file fixes.
     """
+    refuse_left_out(project.shapes, left_out, project.file)
     check_names(list(project.shapes), declared, project.model, partial=True)
     chosen = {name: parse_spec(text) for name, text in project.shapes.items()}
     for name, spec in chosen.items():
@@ -35,7 +37,7 @@ def choose_examples(
         for name, array in given.items():
             check_spec(name, declared[name], InputSpec.of(array), project.model)
     elif project.samples:
-        given = read_sample(project, project.samples[0], dict(declared) | chosen, usual=usual)
+        given = read_sample(project, project.samples[0], dict(declared) | chosen, usual, left_out)
     elif own is not None and usual == own.specs:
         given = own.arrays
     if given is not None:

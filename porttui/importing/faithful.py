@@ -7,46 +7,45 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from porttui.checking.compare import compare
+from porttui.checking.compare import judge
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays, Model
 from porttui.importing.limits import MAX_KEPT_ROUNDS
 from porttui.importing.origins import FX_NODE_KEY
 from porttui.importing.translating import producer_of
 from porttui.reference import walk
-from porttui.reference.programs import tensors_in
+from porttui.reference.structure import as_real
 from porttui.reference.tensors import to_numpy
+from porttui.reference.yardstick import Yardstick
 
 # Builds the graph with the given FX nodes kept as torch ops, and the given FX values as its outputs.
 Build = Callable[[Mapping[str, str], Sequence[str] | None], ir.Model]
 
 
-def difference(model: Model, expected: Arrays) -> tuple[str, str] | None:
+def difference(model: Model, inputs: Arrays, expected: Arrays) -> tuple[str, str] | None:
     """The first output that differs, and how; or the FX node that cannot run at all, and why."""
     try:
-        actual = walk.outputs(model, model.inputs)
+        actual = list(walk.outputs(model, inputs).values())
     except PorttuiError as error:
         failed = [node for node in model.graph if node.name == error.details.get("node")]
         return failed[0].metadata_props.get(FX_NODE_KEY, "") if failed else "", error.message
-    for name, wanted in expected.items():
-        result = compare(actual[name], wanted)
-        # No error at all without a match is NaN on both sides, which is not the import's doing.
-        if not result.match and result.error != 0:
-            return name, result.note
-    return None
+    noise = Yardstick(model, "cpu", model.graph, list(inputs.values()), actual).measurements()
+    results = judge(actual, list(expected.values()), [None] * len(actual), noise)
+    return next(((name, c.note) for name, c in zip(expected, results, strict=True) if c.differs), None)
 
 
 def find_wrong_ops(
-    model: Model, exported: Any, inputs: Sequence[torch.Tensor], build: Build
+    model: Model, exported: Any, inputs: Sequence[torch.Tensor], build: Build, known: Mapping[str, str]
 ) -> dict[str, str]:
     """FX nodes to keep as torch ops, with the reason. Holds every activation, so it is for the rare case."""
     nodes = {node.name: node for node in exported.graph.nodes}
     expected = _activations(exported, inputs)
-    kept: dict[str, str] = {}
-    confirmed: dict[str, str] = {}
+    kept, confirmed = dict(known), dict(known)
     for _ in range(MAX_KEPT_ROUNDS + 1):
         found = difference(
-            replace(model, onnx=build(kept, list(expected)), output_names=list(expected)), expected
+            replace(model, onnx=build(kept, list(expected)), output_names=list(expected)),
+            model.inputs,
+            expected,
         )
         culprit = producer_of(nodes[found[0]]) if found and found[0] in nodes else None
         if culprit is not None and culprit.name in kept:
@@ -75,7 +74,7 @@ def _activations(exported: Any, inputs: Sequence[torch.Tensor]) -> Arrays:
     interpreter = torch.fx.Interpreter(exported.graph_module, garbage_collect_values=False)
     interpreter.run(*arguments, enable_io_processing=False)
     return {
-        node.name: to_numpy(next(tensors_in(value))[1])
+        node.name: to_numpy(as_real(value))
         for node, value in interpreter.env.items()
         if node.op == "call_function"
         and isinstance(value, torch.Tensor)

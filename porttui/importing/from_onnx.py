@@ -26,13 +26,16 @@ def import_onnx(project: Project, given: Arrays | None) -> tuple[Model, list[Pat
     files = WeightFiles(project.model)
     source = read_onnx(project.model, files)
     declared = {value.name or "": _declared(value, project.model) for value in real_inputs(source.graph)}
-    examples = choose_examples(project, declared, None, given)
+    # From IR version 4 on, a weight that is listed among the inputs is one's default value.
+    optional = [v.name or "" for v in source.graph.inputs if v.name not in declared and source.ir_version > 3]
+    left_out = dict.fromkeys(optional, str(project.model))
+    examples = choose_examples(project, declared, None, given, left_out)
     special = specialise(source, examples.specs, project.model)
     arrays = generate(special.graph, examples.specs) if examples.arrays is None else examples.arrays
     names = [value.name or f"output_{index}" for index, value in enumerate(source.graph.outputs)]
     for name, value in zip(names, special.graph.outputs, strict=True):
         _require_tensor(value, f"{project.model}: output {name!r}")
-    return Model(special, "onnx", "", arrays, examples.arrays is None, names), files.paths
+    return Model(special, "onnx", "", arrays, examples.arrays is None, names, left_out=left_out), files.paths
 
 
 def read_onnx(path: Path, files: WeightFiles) -> ir.Model:

@@ -1,8 +1,11 @@
 """Import TorchScript, a .pt2 file or a Python factory."""
 
+import inspect
+import io
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,61 +18,125 @@ from porttui import progress
 from porttui.errors import PorttuiError, root_cause
 from porttui.graph.model import Arrays, Model
 from porttui.graph.nodes import KEPT_KEY, op_name
-from porttui.importing.building import Names
 from porttui.importing.examples import Examples, choose_examples
 from porttui.importing.faithful import Build, difference, find_wrong_ops
-from porttui.importing.generating import generate
+from porttui.importing.generating import further_samples, generate
+from porttui.importing.proving import Call, call, declared_at, frozen_result, further_calls
 from porttui.importing.specialising import specialise
 from porttui.importing.specs import InputSpec, Specs
 from porttui.importing.torchscript import traced_specs
 from porttui.importing.translating import capture, name_weights, translate, translate_script
 from porttui.project import Project
-from porttui.reference.custom_ops import files_read, user_code_error
-from porttui.reference.programs import Program, declared_tensors, load_program, tensors_in
+from porttui.reference.custom_ops import dependencies, user_code_error
+from porttui.reference.namespaces import users_code
+from porttui.reference.programs import Program, declared_tensors, load_program
 from porttui.reference.tensors import to_numpy, to_torch, torch_dtype
 from porttui.text import plural
 
+_READS_A_VALUE = (
+    "its Python reads a tensor's value there, which a graph cannot hold",
+    "Keep the value in tensors: torch.where or torch.cond for a branch. A mere check can be taken out.",
+)
+_NO_SHAPE = "A custom op must state its output's shape: see torch.library.register_fake."
+_LEAVES_TORCH = (
+    "a tensor's memory is handed to code outside PyTorch there, which tracing cannot follow",
+    "Make that function a custom op, with torch.library.custom_op and register_fake.",
+)
+# Words of PyTorch's errors, each with the cause, if it needs other words, and the next step.
+_OBSTACLES = {
+    "data-dependent": _READS_A_VALUE,
+    "should have been constant": _READS_A_VALUE,
+    "but got FakeTensor": _READS_A_VALUE,
+    "found a fake tensor": (
+        "it stores a tensor that it computes in its own parameters or attributes",
+        "Compute that once, before the call, or keep it in a local variable.",
+    ),
+    "fake impl": ("", _NO_SHAPE),
+    "data pointer": _LEAVES_TORCH,
+    "data_ptr": _LEAVES_TORCH,
+    ".numpy()": _LEAVES_TORCH,
+    "Meta": ("", _NO_SHAPE),
+}
+
 
 def import_torch(project: Project, kind: str, given: Arrays | None) -> tuple[Model, list[Path]]:
-    """The model, and the user's files that loading it read."""
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    """The model, and the paths that loading and running it read."""
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), users_code(project):
         program = load_program(project, kind)
-        examples = choose_examples(project, _declared(program), _own_examples(project, program), given)
-        return _import(project, kind, program, examples), files_read(project)
+        left_out = dict.fromkeys(_left_out(program), declared_at(project, program))
+        own = _own_examples(project, program)
+        examples = choose_examples(project, _declared(program), own, given, left_out)
+        model = replace(_import(project, kind, program, examples), left_out=left_out)
+    return model, dependencies(project)
+
+
+def _left_out(program: Program) -> list[str]:
+    """The parameters of forward() that are given no tensor."""
+    forward = program.net.forward
+    if hasattr(forward, "schema"):
+        names = [argument.name for argument in forward.schema.arguments[1:]]
+    else:
+        names = [p.name for p in inspect.signature(forward).parameters.values() if p.default is not p.empty]
+    return [name for name in names if name not in {given.partition(".")[0] for given in program.examples}]
 
 
 def _import(project: Project, kind: str, program: Program, examples: Examples) -> Model:
-    arrays = examples.arrays
     # Running it first gives PyTorch's own words for inputs that do not fit.
-    result = None if arrays is None else _run(project, program, arrays)
-    exported, build = _translation(project, program, examples.specs)
-    graph = build({}, None)
-    if arrays is None or result is None:
-        arrays = generate(graph.graph, examples.specs)
-        result = _run(project, program, arrays)
-    expected, is_random = result
-    if len(expected) != len(graph.graph.outputs) or not expected:
-        raise PorttuiError(
-            f"{project.model} does not return a fixed set of tensors.", "Wrap it in a module that does."
-        )
-    model = Model(graph, kind, "", arrays, examples.arrays is None, list(expected))
+    first = None if examples.arrays is None else call(project, program, examples.arrays)
+    program.written = first.written if first else []
+    try:
+        exported, build = _translation(project, program, examples.specs)
+        graph = build({}, None)
+    except PorttuiError:
+        if first:  # State would be the real cause, and tracing does not name it.
+            further_calls(project, kind, first, further_samples(first.inputs))
+        raise
+    if first is None:
+        first = call(project, program, generate(graph.graph, examples.specs))
+        if first.written:
+            program.written = first.written
+            exported, build = _translation(project, program, examples.specs)
+            graph = build({}, None)
     progress.step("checking the import against PyTorch")
-    found = None if is_random else difference(model, expected)
-    if found and exported is not None and (kept := find_wrong_ops(model, exported, _tensors(arrays), build)):
-        model = replace(model, onnx=build(kept, None))
-        found = difference(model, expected)
+    if program.numbers:
+        raise frozen_result(project, program, first, min(program.numbers, key=str))
+    calls = [first, *further_calls(project, kind, first, further_samples(first.inputs, graph.graph))]
+    if len(first.outputs) != len(graph.graph.outputs) or not first.outputs:
+        message = f"{declared_at(project, program)}: the model does not return a fixed set of tensors."
+        raise PorttuiError(message, "Wrap it in a module that does.")
+    model = Model(graph, kind, "", first.inputs, examples.arrays is None, list(first.outputs))
+    model.written = first.written
+    model.notes += [
+        f"The model writes to its input {x}; the output {x}.after is its new value." for x in model.written
+    ]
+    if first.is_random:
+        model.notes.append("The model draws random numbers, so its import was not checked against PyTorch.")
+    else:
+        model = _made_faithful(model, calls, exported, build)
     reasons = Counter(
         (op_name(n), n.metadata_props[KEPT_KEY]) for n in model.graph if KEPT_KEY in n.metadata_props
     )
     model.notes += [
         f"{op} stays on PyTorch ({plural(count, 'node')}): {why}." for (op, why), count in reasons.items()
     ]
-    if is_random:
-        model.notes.append("The model draws random numbers, so its import was not checked against PyTorch.")
-    if found:
-        model.notes.append(
-            f"The import differs from PyTorch, and no one op is the cause. {found[0]}: {found[1]}."
-        )
+    return model
+
+
+def _made_faithful(model: Model, calls: list[Call], exported: Any, build: Build) -> Model:
+    kept: dict[str, str] = {}
+    for each in calls:
+        found = difference(model, each.inputs, each.outputs)
+        if found and exported is not None:
+            tensors = [to_torch(array).clone() for array in each.inputs.values()]
+            if (
+                more := find_wrong_ops(replace(model, inputs=each.inputs), exported, tensors, build, kept)
+            ) != kept:
+                model = replace(model, onnx=build(kept := more, None))
+                found = difference(model, each.inputs, each.outputs)
+        if found:
+            cause = f"{found[0]}: {found[1]}"
+            model.notes.append(f"The import differs from PyTorch, and no one op is the cause. {cause}.")
+            break
     return model
 
 
@@ -78,14 +145,15 @@ def _translation(project: Project, program: Program, specs: Specs) -> tuple[Any,
     # Tracing sees only shapes and types, so no value can be baked in.
     blanks = [torch.zeros(spec.sizes, dtype=torch_dtype(np.dtype(spec.dtype))) for spec in specs.values()]
     try:
-        exported = capture(program, blanks)
+        with redirect_stderr(io.StringIO()):  # On a failure, PyTorch prints all that it has traced.
+            exported = capture(program, blanks)
     except Exception as error:
         if not isinstance(program.net, torch.jit.ScriptModule):
-            raise _untraceable(project, error) from None
+            raise _untraceable(project, program, error) from None
         try:
             source = translate_script(program, blanks)
         except Exception:
-            raise _untraceable(project, error) from None
+            raise _untraceable(project, program, error) from None
         return None, lambda kept, probes: specialise(source, specs, project.model)
 
     def build(kept: Mapping[str, str], probes: Sequence[str] | None) -> ir.Model:
@@ -100,33 +168,13 @@ def _translation(project: Project, program: Program, specs: Specs) -> tuple[Any,
     return exported, build
 
 
-def _untraceable(project: Project, error: Exception) -> PorttuiError:
-    hint = "Check the shapes and types of the inputs, and that torch.export.export() takes the model."
-    if "data-dependent" in str(error):
-        hint = "It branches on a tensor's value. Use torch.cond there, or torch.jit.script."
-    elif "fake impl" in str(error) or "Meta" in str(error):
-        hint = "A custom op must state its output's shape: see torch.library.register_fake."
-    return user_code_error(f"Tracing {project.model.name}", error, hint)
-
-
-def _tensors(arrays: Arrays) -> list[torch.Tensor]:
-    return [to_torch(array).clone() for array in arrays.values()]
-
-
-def _run(project: Project, program: Program, arrays: Arrays) -> tuple[Arrays, bool]:
-    """The outputs by name, and whether the program drew random numbers."""
-    state = torch.get_rng_state()
-    try:
-        found = list(tensors_in(program.call(*_tensors(arrays))))
-    except Exception as error:
-        shapes = ", ".join(f"{name}={InputSpec.of(array)}" for name, array in arrays.items())
-        hint = "Check the names, order, shapes, types and layout of the inputs."
-        raise user_code_error(f"Running {project.model.name} on {shapes}", error, hint) from None
-    names, outputs = Names(), {}
-    for index, (path, tensor) in enumerate(found):
-        is_named = any(isinstance(key, str) for key in path)
-        outputs[names.unique(".".join(map(str, path)) if is_named else f"output_{index}")] = to_numpy(tensor)
-    return outputs, not torch.equal(state, torch.get_rng_state())
+def _untraceable(project: Project, program: Program, error: Exception) -> PorttuiError:
+    other = (
+        "",
+        "PyTorch runs it, but torch.export cannot trace it. Rewrite that part, or make it a custom op.",
+    )
+    cause, hint = next((found for words, found in _OBSTACLES.items() if words in str(error)), other)
+    return user_code_error(f"Tracing {project.model.name}", error, hint, cause, declared_at(project, program))
 
 
 def _spec(tensor: torch.Tensor) -> InputSpec:

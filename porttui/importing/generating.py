@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ _NEEDS_REAL_VALUES = {("Reshape", 1), ("Expand", 1), ("ConstantOfShape", 0), ("R
 _INDEXING = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 _TIMESTEP = re.compile(r"^t$|^ts$|^steps?$|time_?step", re.IGNORECASE)
 _DIFFUSION_STEPS = 1000
+_FURTHER_SAMPLES = 2
 
 
 def check_size(specs: Specs) -> None:
@@ -50,6 +51,50 @@ def generate(graph: ir.Graph, specs: Specs) -> Arrays:
         name: np.asarray(_draw(name, spec, list(_readers(value)), random)).astype(spec.dtype, copy=False)
         for (name, spec), value in zip(specs.items(), graph.inputs, strict=True)
     }
+
+
+def further_samples(example: Arrays, graph: ir.Graph | None = None) -> list[Arrays]:
+    """Seeded inputs like the example, so that a fault shows even where the example would hide it."""
+    readers = [list(_readers(value)) for value in graph.inputs] if graph is not None else [[]] * len(example)
+    samples = []
+    for seed in range(1, _FURTHER_SAMPLES + 1):
+        random = np.random.default_rng(seed)
+        pairs = zip(example.items(), readers, strict=True)
+        with np.errstate(all="ignore"):
+            drawn = {
+                n: np.asarray(_like(n, x, read, random, seed > 1)).astype(x.dtype) for (n, x), read in pairs
+            }
+        samples.append(drawn)
+    return [s for s in samples if any(s[name].tobytes() != x.tobytes() for name, x in example.items())]
+
+
+def _like(
+    name: str,
+    example: NDArray[Any],
+    readers: list[tuple[ir.Node, int]],
+    random: np.random.Generator,
+    is_bold: bool,
+) -> NDArray[Any]:
+    """The example's own values in another order; or, if `is_bold` or they are all alike, new ones."""
+    if not example.size or {(node.op_type, index) for node, index in readers} & _NEEDS_REAL_VALUES:
+        return example
+    is_whole, first = example.dtype.kind in "biu", example.flat[0]
+    if (example == first).all():
+        # A single number is often a setting, such as a length or a scale, and must stay near its value.
+        if first and example.size == 1:
+            return example if is_whole else example * random.uniform(0.5, 1)
+        return _draw(name, InputSpec.of(example), readers, random)
+    shuffled = random.permutation(example.reshape(-1)).reshape(example.shape)
+    if is_whole or not is_bold or not np.isfinite(example).all() or (example == np.rint(example)).all():
+        return shuffled
+    low, high = float(example.min()), float(example.max())
+    return low + (high - low) * random.random(example.shape, np.float32)
+
+
+def is_telling(results: Iterable[NDArray[Any]], usual: Iterable[NDArray[Any]]) -> bool:
+    """Whether made-up inputs gave results that are as finite as those of the user's own."""
+    pairs = zip(results, usual, strict=False)
+    return all(np.isfinite(new).all() or not np.isfinite(old).all() for new, old in pairs)
 
 
 def _readers(source: ir.Value) -> Iterator[tuple[ir.Node, int]]:

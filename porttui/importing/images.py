@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from porttui.errors import PorttuiError, root_cause
+from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
+from porttui.importing.pixels import MODES, read_pixels, resized
 from porttui.importing.specs import InputSpec, Specs
 from porttui.project.settings import ImageSettings
 from porttui.text import plural
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
-_MODES: dict[Any, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 # By rank, most usual first. A layout fits if its C could be an image's channels.
 _LAYOUTS = {2: ["HW"], 3: ["CHW", "HWC"], 4: ["NCHW", "NHWC"], 5: ["NCTHW", "NTCHW", "NTHWC"]}
 
@@ -28,7 +28,9 @@ def frames_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = [file for file in path.iterdir() if is_image(file) and not file.name.startswith(".")]
-    return sorted(files, key=lambda file: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), file.name))
+    return sorted(
+        files, key=lambda f: (re.sub(r"[0-9]+", lambda n: n[0].zfill(20), f.stem.casefold()), f.name)
+    )
 
 
 def read_images(path: Path, specs: Specs, settings: ImageSettings) -> Arrays:
@@ -53,7 +55,7 @@ def _layout(path: Path, spec: InputSpec, count: int) -> tuple[str, dict[str, int
         (layout, dict(zip(layout, spec.shape, strict=True))) for layout in _LAYOUTS.get(len(spec.shape), [])
     ]
     sized = [(layout, {a: n for a, n in dims.items() if isinstance(n, int)}) for layout, dims in layouts]
-    fitting = [(layout, sizes) for layout, sizes in sized if sizes.get("C", 3) in _MODES]
+    fitting = [(layout, sizes) for layout, sizes in sized if sizes.get("C", 3) in MODES]
     if not fitting:
         raise PorttuiError(
             f"{path}: an input of {spec} is not an image or a clip.", "Give it as an .npz file."
@@ -74,36 +76,34 @@ def _stack(path: Path, files: list[Path], spec: InputSpec, settings: ImageSettin
         raise PorttuiError(
             f"`mean` and `std` do not fit {plural(channels, 'channel')}.", "Mend [images] in port.toml."
         )
-    pixels = np.stack([_pixels(file, _MODES[channels], sizes, settings.resize) for file in files])
     dtype = spec.dtype or np.dtype("float32")
-    if dtype == np.int8 and pixels.max() > np.iinfo(np.int8).max:
-        raise PorttuiError(f"{path} has pixels that {spec} cannot hold.", "Give it as an .npz file.")
-    if dtype.kind not in "iub":
-        mean, std = (np.array(numbers, np.float32) for numbers in (settings.mean, settings.std))
-        pixels = (pixels * np.float32(settings.scale) - mean) / std
+    pixels = np.stack([_frame(file, channels, dtype, sizes, settings) for file in files])
     held = "NTHWC" if along == "T" else "TNHWC"
     return np.asarray(np.einsum(f"{held}->{layout}", pixels[None]), dtype)
 
 
-def _pixels(file: Path, mode: str, sizes: dict[str, int], resize: bool) -> NDArray[Any]:
+def _frame(
+    file: Path, channels: int, dtype: np.dtype[Any], sizes: dict[str, int], settings: ImageSettings
+) -> NDArray[Any]:
     """As [H, W, C]. The first frame fixes whichever of `sizes` the model leaves open."""
-    from PIL import Image, ImageOps
-
-    try:
-        with Image.open(file) as opened:
-            image = ImageOps.exif_transpose(opened)
-            # Converting wider pixels would clip them at 255. Pillow gives a 16-bit PGM the 32-bit mode.
-            if image.mode.startswith("I;16") or (image.mode == "I" and opened.format == "PPM"):
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            elif image.mode in ("I", "F"):
-                raise ValueError("its pixels have 32 bits, and only 8 or 16 are read")
-            image = image.convert(mode)
-    except Exception as error:  # Each of Pillow's decoders has its own.
-        raise PorttuiError(
-            f"{file} cannot be read as an image: {root_cause(error)}", "Check the file."
-        ) from None
-    size = sizes.setdefault("W", image.width), sizes.setdefault("H", image.height)
-    if image.size != size and not resize:
-        message = f"{file} is expected to be {size[0]}x{size[1]}, but is {image.width}x{image.height}."
-        raise PorttuiError(message, "Set `resize = true` under [images] in port.toml, or resize the file.")
-    return np.atleast_3d(np.asarray(image.resize(size, Image.Resampling.BILINEAR)))
+    is_whole = dtype.kind in "iub"
+    pixels, is_labels = read_pixels(file, channels, may_be_labels=is_whole and channels == 1)
+    height, width, _ = pixels.shape
+    size = sizes.setdefault("W", width), sizes.setdefault("H", height)
+    if (width, height) != size:
+        if not settings.resize:
+            message = f"{file} is expected to be {size[0]}x{size[1]}, but is {width}x{height}."
+            raise PorttuiError(
+                message, "Set `resize = true` under [images] in port.toml, or resize the file."
+            )
+        # Between two labels there is no third.
+        pixels = resized(
+            pixels, size, nearest=is_labels or (is_whole and channels == 1 and dtype != np.uint8)
+        )
+    if dtype.kind in "iu" and pixels.max() > np.iinfo(dtype).max:
+        message = f"{file} has values up to {pixels.max()}, which an input of {dtype.name} cannot hold."
+        raise PorttuiError(message, "Save it with values that fit, or give it as an .npz file.")
+    if is_whole:
+        return pixels
+    mean, std = (np.array(numbers, np.float32) for numbers in (settings.mean, settings.std))
+    return np.asarray((pixels * np.float32(settings.scale or 1 / np.iinfo(pixels.dtype).max) - mean) / std)

@@ -1,6 +1,7 @@
 """Read example inputs from files, and check them against the model."""
 
 import zipfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def load_inputs(project: Project, model: Model, path: Sample, any_shape: bool = 
     """With `any_shape`, other sizes pass; `load_model(project, inputs=...)` then judges them."""
     usual = {name: InputSpec.of(array) for name, array in model.inputs.items()}
     specs = {name: InputSpec(spec.dtype) for name, spec in usual.items()} if any_shape else usual
-    return read_sample(project, path, specs, usual)
+    return read_sample(project, path, specs, usual, model.left_out)
 
 
 def samples(project: Project, model: Model) -> list[Arrays]:
@@ -33,11 +34,14 @@ def samples(project: Project, model: Model) -> list[Arrays]:
     return [model.inputs, *(load_inputs(project, model, sample) for sample in project.samples[1:])]
 
 
-def read_sample(project: Project, sample: Sample, specs: Specs, usual: Specs) -> Arrays:
+def read_sample(
+    project: Project, sample: Sample, specs: Specs, usual: Specs, left_out: Mapping[str, str]
+) -> Arrays:
     """Arrays that fit `specs`. Images are laid out and sized like the `usual` inputs."""
     if isinstance(sample, dict):
+        refuse_left_out(sample, left_out, project.file)
         check_names(list(sample), specs, project.file)
-        return {n: read_sample(project, sample[n], {n: specs[n]}, {n: usual[n]})[n] for n in specs}
+        return {n: read_sample(project, sample[n], {n: specs[n]}, {n: usual[n]}, {})[n] for n in specs}
     if not sample.exists():
         raise PorttuiError(f"The inputs {sample} do not exist.", "Check the path.")
     if sample.is_dir() or is_image(sample):
@@ -45,13 +49,25 @@ def read_sample(project: Project, sample: Sample, specs: Specs, usual: Specs) ->
     elif not sample.is_file():
         raise PorttuiError(f"The inputs {sample} are no file or folder.", "Check the path.")
     else:
-        arrays = _matched(_read_arrays(sample), specs, sample)
+        refuse_left_out(arrays := _read_arrays(sample), left_out, sample)
+        arrays = _matched(arrays, specs, sample)
     for name, wanted in specs.items():
         if arrays[name].dtype.str == "|V2":  # How numpy saves bfloat16.
             arrays[name] = arrays[name].view(ir.DataType.BFLOAT16.numpy())
         arrays[name] = np.asarray(arrays[name], arrays[name].dtype.newbyteorder("="), order="C")
         check_spec(name, wanted, InputSpec.of(arrays[name]), sample)
     return arrays
+
+
+def refuse_left_out(given: Iterable[str], left_out: Mapping[str, str], source: object) -> None:
+    """Passing over such an input would check the port on another call than the user's."""
+    for name in given:
+        if place := left_out.get(name.partition(".")[0]) or left_out.get(name):
+            message = (
+                f"{source} gives {name}, an optional input of {place} that the port leaves at its default."
+            )
+            hint = "Take it out; or port a function (file.py:function) whose example inputs include it."
+            raise PorttuiError(message, hint)
 
 
 def check_names(given: list[str], specs: Specs, source: object, partial: bool = False) -> None:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ from porttui.project import Project
 from porttui.toolchain import version, versions
 
 # Raise this when the same file would import differently in the same release.
-IMPORTER_VERSION = 1
+IMPORTER_VERSION = 2
 Importer = Callable[[str], tuple[Model, list[Path]]]
 
 
@@ -72,7 +73,7 @@ def cached(project: Project, variant: object, importer: Importer) -> Model:
     entry = Entry(project, _key(project, variant, digests), digests)
     with _quietly(), FileLock(project.results / "import.lock"):
         if model := entry.load():
-            return model
+            return _with_its_ops(project, model)
         progress.step(f"importing {project.model.name}")
         progress.if_killed(
             f"Importing {project.model} crashed.", "The file may be damaged, or too large for memory."
@@ -93,7 +94,27 @@ def cached(project: Project, variant: object, importer: Importer) -> Model:
             progress.if_killed(None)
     if model is None:
         raise PorttuiError(f"A file of {project.model} changed while it was imported.", "Try again.")
-    return model
+    return _with_its_ops(project, model)
+
+
+def _with_its_ops(project: Project, model: Model) -> Model:
+    steps = ("imports", "file", "call") if project.factory else ("imports",)
+    return replace(model, registering=[cache(partial(_run_code, project, model.inputs, s)) for s in steps])
+
+
+def _run_code(project: Project, inputs: Arrays, as_far_as: str) -> None:
+    from porttui.importing.proving import call
+    from porttui.reference.custom_ops import import_file, register
+    from porttui.reference.namespaces import users_code
+    from porttui.reference.programs import load_program
+
+    with users_code(project):
+        if as_far_as == "imports":
+            register(project)
+        elif as_far_as == "file":
+            import_file(project.model)
+        else:
+            call(project, load_program(project, "python"), inputs)
 
 
 def _import(project: Project, kind: str, given: Arrays | None) -> tuple[Model, list[Path]]:

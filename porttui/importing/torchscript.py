@@ -19,7 +19,7 @@ from torch.fx import traceback as fx_traceback
 
 from porttui.importing.packed_weights import QUANTIZED_OPS, unpacked
 from porttui.importing.specs import InputSpec
-from porttui.reference.programs import Program, tensors_in
+from porttui.reference.programs import Program
 
 
 def _number(x: Any) -> Any:
@@ -130,11 +130,14 @@ class Interpreter(torch.nn.Module):
         self._stack: list[tuple[str, str]] = []
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self._held[0].in_a_row(self._result, inputs)
+
+    def _result(self, *inputs: torch.Tensor) -> Any:
         script = self._held[0].net
         args, kwargs = self._held[0].arguments(*inputs)
         rest = script.forward.schema.arguments[1 + len(args) :]
         args = [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
-        return tuple(tensor for _, tensor in tensors_in(self._call(script, "forward", args)))
+        return self._call(script, "forward", args)[0]
 
     def _call(self, module: Any, name: str, args: list[Any]) -> list[Any]:
         """Method calls are followed by hand, as inlining loses the names of ModuleList containers."""

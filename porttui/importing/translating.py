@@ -52,7 +52,7 @@ def as_written(
 ) -> torch.export.ExportedProgram:
     """The ops that the program itself calls."""
     exported = program.exported
-    if exported is None:
+    if exported is None or program.written:
         is_script = isinstance(program.net, torch.jit.ScriptModule)
         with fx_traceback.preserve_node_meta():
             module = Interpreter(program) if is_script else program
@@ -151,9 +151,16 @@ def translate_script(program: Program, inputs: Sequence[torch.Tensor]) -> ir.Mod
     file: Any = io.BytesIO()
     args, kwargs = program.arguments(*inputs)
     names = list(program.examples)
-    torch.onnx.export(
-        program.net, args, file, kwargs=kwargs, dynamo=False, opset_version=_SCRIPT_OPSET, input_names=names
-    )
+    with mock.patch.object(torch._C, "_jit_onnx_log"):  # On a failure, it prints the whole graph.
+        torch.onnx.export(
+            program.net,
+            args,
+            file,
+            kwargs=kwargs,
+            dynamo=False,
+            opset_version=_SCRIPT_OPSET,
+            input_names=names,
+        )
     model = ir.serde.deserialize_model(onnx.load_from_string(file.getvalue()))
     used = {value.name: value for value in model.graph.inputs}
     model.graph.inputs.clear()

@@ -8,7 +8,7 @@ from porttui.errors import PorttuiError
 from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Verdict, status
 from porttui.planning.report import refresh
-from porttui.workbench.building import build_for_gpu, build_shims, has_shim, unusable
+from porttui.workbench.building import build_for_gpu, build_shims, has_shim, unreadable, unusable
 from porttui.workbench.choosing import choose, summary
 from porttui.workbench.compiler import check_architecture
 from porttui.workbench.sandbox import Sandbox
@@ -23,7 +23,7 @@ def run(folder: Path, op: str | None = None, target: str | None = None) -> dict[
     trials = [Trial(choice.project, choice.model, extension) for extension in choice.extensions]
     if not trials:
         progress.notice("This project has no kernel to build. `porttui scaffold OP` makes one.")
-    failures = {trial: verdict for trial in trials if (verdict := unusable(trial))}
+    failures = {trial: verdict for trial in trials if (verdict := unusable(trial) or unreadable(trial))}
     usable = [trial for trial in trials if trial not in failures]
     failures |= _for_gpu(usable, architecture) if architecture else _for_this_machine(usable)
     for trial, verdict in failures.items():

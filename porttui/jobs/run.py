@@ -10,9 +10,10 @@ from porttui.files import write_sealed
 from porttui.graph.nodes import op_name
 from porttui.importing import load_model
 from porttui.importing.inputs import load_inputs, samples
-from porttui.planning.checks import Check, record
-from porttui.planning.report import publish, refresh
-from porttui.planning.results import save_result
+from porttui.planning.checks import current_checks, record
+from porttui.planning.port import open_port
+from porttui.planning.report import publish
+from porttui.planning.results import note_inputs, save_result
 from porttui.project import load_project
 from porttui.project.snapshot import PICTURES_FILE
 from porttui.project.sources import sample_files
@@ -20,6 +21,7 @@ from porttui.running import Hybrid
 from porttui.running.checked import checked_run, open_tested_port
 from porttui.running.dynamic import compile_for_all_sizes
 from porttui.standalone.outputs import save_outputs
+from porttui.verifying.crediting import checks_from_run
 
 
 def run(
@@ -38,7 +40,9 @@ def run(
     port = open_tested_port(folder, given)
     hybrid = Hybrid(port, "optimised" if optimised else "quick")
     compile_for_all_sizes(hybrid)
-    arrays, expected, verdict = checked_run(hybrid, [given] if given else samples(project, port.model))
+    arrays, expected, verdict, checked = checked_run(
+        hybrid, [given] if given else samples(project, port.model), further=not given
+    )
     if outputs:
         save_outputs(Path(outputs), arrays)
 
@@ -52,18 +56,27 @@ def run(
         "require_max": require_max,
         "compiled": hybrid.session.compiled,
         "compile_seconds": round(hybrid.session.compile_seconds, 1),
+        "inputs": inputs and project.shown(Path(inputs)),
         "saved": outputs,
         "pictures": save_pictures(Path(png), arrays, expected) if png else [],
     }
     if png and not result["pictures"]:
         progress.notice("No output has the shape of an image or a video, so no PNG was saved.")
-    if given and port.model.fingerprint != load_model(project).fingerprint:
-        refresh(folder)  # Another specialisation says nothing about the nodes in the report.
-        return result
-    found = Check("pass", "the whole model matched the reference", "run")
-    if not verdict["match"]:
-        found = Check("untested", "the whole model differs from the reference; `verify` finds the op", "run")
-    record(port, {node: found for node, placement in port.plan.items() if placement.on_max})
+    is_other_shape = port.model.fingerprint != load_model(project).fingerprint if given else False
+    reported = open_port(folder) if is_other_shape else port
+    if inputs:
+        note_inputs(reported, Path(inputs), differs=not verdict["match"])
+    if is_other_shape:  # Its nodes are not those of the report.
+        publish(reported)
+        return result | {"unproven": None}
+    checks = current_checks(port) if given and verdict["match"] else {}
+    if not checks or any(checks[node].check != "pass" for node, p in port.plan.items() if p.on_max):
+        found = checks_from_run(port, checked, verdict["match"])
+        # Inputs that tell nothing about a node take nothing from what others have shown.
+        record(port, {n: c for n, c in found.items() if n not in checks or checks[n].check != "pass"})
+    result["unproven"] = sum(
+        check.check == "inconclusive" and check.by == "run" for check in current_checks(port).values()
+    )
     frames = thumbnails(arrays, expected)
     write_sealed(port.project.results / PICTURES_FILE, {"frames": frames})
     save_result(port, "run", {**result, "frames": len(frames)})

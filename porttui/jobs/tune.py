@@ -6,7 +6,6 @@ from porttui.graph.selection import EVERYTHING, resolve
 from porttui.planning.report import refresh
 from porttui.profiling.figures import in_words
 from porttui.records.tools import Tuning
-from porttui.reference.custom_ops import register
 from porttui.running.checked import open_tested_port
 from porttui.text import plural
 from porttui.tuning.choosing import record_variants, whole_model_gain
@@ -16,7 +15,6 @@ from porttui.variants import VARIANTS
 
 def run(folder: Path, op: str | None = None, builtin: bool = False) -> Tuning:
     port = open_tested_port(folder)
-    register(port.project)
     variants = [variant for variant in VARIANTS if builtin or variant != "builtin"]
     held = contests(port, resolve(op or EVERYTHING, port.model.nodes)[1], variants)
     hold(port, held)

@@ -4,16 +4,24 @@ from pathlib import Path
 from typing import Any
 
 from porttui import progress
-from porttui.importing.inputs import samples
+from porttui.importing import load_model
+from porttui.importing.inputs import load_inputs, samples
+from porttui.planning.port import open_port
 from porttui.planning.report import publish
-from porttui.planning.results import latest_results, save_result
-from porttui.running.checked import open_tested_port
+from porttui.planning.results import latest_results, note_inputs, save_result
+from porttui.project import load_project
+from porttui.reference.original import load_original
+from porttui.running.checked import open_tested_port, reference_cases
 from porttui.verifying.verification import Verification
 
 
-def run(folder: Path, optimised: bool = False) -> dict[str, Any]:
-    port = open_tested_port(folder)
-    for job, result in latest_results(port).items():
+def run(folder: Path, optimised: bool = False, inputs: str | None = None) -> dict[str, Any]:
+    project = load_project(folder)
+    given = load_inputs(project, load_model(project), Path(inputs), any_shape=True) if inputs else None
+    port = open_tested_port(folder, given)
+    is_other_shape = port.model.fingerprint != load_model(project).fingerprint if given else False
+    reported = open_port(folder) if is_other_shape else port
+    for job, result in latest_results(reported).items():
         went_wrong = result.get("build") == "partly optimised" or not result.get("match", result.get("ok"))
         if went_wrong and not result["stale"] and "optimised" in result.get("build", "") and not optimised:
             progress.notice(f"Checking the optimised build, in which `{job}` went wrong.")
@@ -23,10 +31,16 @@ def run(folder: Path, optimised: bool = False) -> dict[str, Any]:
     for extension, status in port.statuses.items():
         if status.check == "fail" and all(p.extension is not extension for p in port.plan.values()):
             progress.notice(f"Your {extension.op} is left out, as it fails its own test: {status.detail}")
-    verification = Verification(port, "optimised" if optimised else "quick")
-    for sample in samples(port.project, port.model):
-        verification.add(sample)
-    result = {**verification.result(), "inputs_are_generated": port.model.inputs_are_generated}
-    save_result(port, "verify", result)
-    publish(port)
+    progress.step("running the reference")
+    own = [given] if given else samples(project, port.model)
+    cases = reference_cases(port, load_original(project, port.model), own, further=not given)
+    verification = Verification(port, "optimised" if optimised else "quick", is_kept=not is_other_shape)
+    for case in cases:
+        verification.add(*case)
+    result = {**verification.result(), "inputs_are_generated": port.model.inputs_are_generated and not given}
+    if inputs:
+        note_inputs(reported, Path(inputs), differs=not result["ok"])
+    if not is_other_shape:
+        save_result(port, "verify", result)
+    publish(reported)
     return result

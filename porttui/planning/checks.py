@@ -9,8 +9,9 @@ from filelock import FileLock
 
 from porttui.files import read_sealed, write_sealed
 from porttui.planning.port import Port
+from porttui.planning.results import wrong_inputs
 
-# Most urgent first. "inconclusive" is a near-tie or a random op: neither a fault nor a pass.
+# Most urgent first. "inconclusive" is a near-tie, a random op, or a check that could not have failed.
 CHECKS = ("fail", "stale", "inconclusive", "untested", "pass")
 
 
@@ -50,7 +51,13 @@ def _entry(stored: dict[str, Any], node: ir.Node) -> tuple[str, Check]:
 
 def current_checks(port: Port) -> dict[ir.Node, Check]:
     stored = read_sealed(port.project.results / "checks.json")
-    return {node: _current(port, stored, node) for node in port.plan}
+    checks = {node: _current(port, stored, node) for node in port.plan}
+    if wrong := next((file for file, is_stale in wrong_inputs(port).items() if not is_stale), None):
+        doubt = Check(
+            "untested", f"the whole model differs from the reference on {port.project.shown(wrong)}", "run"
+        )
+        return {node: doubt if (c.check, c.by) == ("pass", "run") else c for node, c in checks.items()}
+    return checks
 
 
 def _current(port: Port, stored: dict[str, Any], node: ir.Node) -> Check:
@@ -66,6 +73,10 @@ def _current(port: Port, stored: dict[str, Any], node: ir.Node) -> Check:
     if placement.extension is None or check.check == "fail":
         return check
     status = port.statuses[placement.extension]
-    if status.check == "fail" or check.check in ("stale", "untested"):
+    if (
+        status.check == "fail"
+        or check.check in ("stale", "untested")
+        or (check.check, check.by) == ("inconclusive", "run")
+    ):
         return check if status.check == "untested" else Check(status.check, status.detail, "test")
     return check

@@ -28,7 +28,7 @@ from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, versions
 @cache
 def _toolchain_digest() -> str:
     """Everything of ours and of MAX's that a result on MAX depends on."""
-    code = [folder_digest(PACKAGE / name, "*.py") for name in ("prims", "lowerings")]
+    code = [folder_digest(PACKAGE / name, "*.py") for name in ("prims", "lowerings", "checking")]
     return digest(versions(), code, folder_digest(KERNEL_LIBRARY, "*.mojo"))
 
 
@@ -83,9 +83,8 @@ class Port:
         placement = self.plan[node]
         how = (placement.runs_on, placement.variant, placement.extension and placement.extension.digest)
         if (choice := (how, self.tolerance_of(node))) not in self._keys:
-            self._keys[choice] = digest(
-                self.model.fingerprint, self.project.device, _toolchain_digest(), choice
-            )
+            settings = self.project.device, self.project.tolerance
+            self._keys[choice] = digest(self.model.fingerprint, settings, _toolchain_digest(), choice)
         return self._keys[choice]
 
     def state(self) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from porttui.graph.nodes import attributes, describe, op_name, operands, origin
 from porttui.graph.selection import EVERYTHING, Selectors
 from porttui.planning.checks import CHECKS, Check, current_checks
 from porttui.planning.port import Port, open_port
-from porttui.planning.results import latest_results
+from porttui.planning.results import latest_results, wrong_inputs
 from porttui.project.snapshot import NODES_FILE, REPORT_FILE, SNAPSHOT_FORMAT
 from porttui.text import did_you_mean, plural
 
@@ -35,7 +36,7 @@ def publish(port: Port, with_nodes: bool = False) -> Json:
     checks, stages = current_checks(port), port.stages()
     rows = _rows(port)
     counts = port.counts()
-    model = port.model
+    model, wrong = port.model, wrong_inputs(port)
     report = {
         "ok": True,
         "name": port.project.name,
@@ -52,7 +53,9 @@ def publish(port: Port, with_nodes: bool = False) -> Json:
         "torch_free": counts["fallback"] == 0,
         "ops": [_op_row(port, nodes, checks) for nodes in rows],
         "kernels": [status.as_json() for status in port.statuses.values()],
-        "notes": [*model.notes, *_unmatched_selectors(port)],
+        "notes": [*model.notes, *_unmatched_selectors(port), *_about_the_outputs(port, wrong)],
+        "tolerance": port.project.tolerance,
+        "wrong_inputs": [{"path": str(path), "stale": is_stale} for path, is_stale in wrong.items()],
         "results": latest_results(port),
     }
     row_of = {node: index for index, nodes in enumerate(rows) for node in nodes}
@@ -142,6 +145,18 @@ def _node(port: Port, node: ir.Node, check: Check) -> Json:
         "inputs": inputs,
         "outputs": outputs,
     }
+
+
+def _about_the_outputs(port: Port, wrong: dict[Path, bool]) -> Iterator[str]:
+    if tolerance := port.project.tolerance:
+        yield f"port.toml sets the tolerance of the model's outputs to {tolerance:g}."
+    for path, is_stale in wrong.items():
+        shown = port.project.shown(path)
+        yield (
+            f"The outputs differed on {shown} before the last change. `run --inputs` tries it again."
+            if is_stale
+            else f"The outputs DIFFER from the reference on {shown}. `verify --inputs` finds the op."
+        )
 
 
 def _unmatched_selectors(port: Port) -> list[str]:

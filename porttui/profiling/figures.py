@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from porttui.checking.wording import figures
 from porttui.records import Json
 from porttui.records.timing import Timing
 from porttui.records.tools import SpeedUp
@@ -70,12 +71,12 @@ def milliseconds(value: float | None) -> str:
 
 
 def worst_output(outputs: Sequence[Json]) -> Json:
-    return max(outputs, key=lambda output: (not output["match"], output["error"] or 0))
+    return max(outputs, key=lambda y: (not y["match"], (y["error"] or 0) / (y["limit"] or 1)))
 
 
 def error_and_limit(output: Json) -> str:
-    """To follow a verdict; empty if the error is not finite."""
-    return "" if output["error"] is None else f": error {output['error']:.1e}, limit {output['limit']:.0e}"
+    """To follow "matches" or "differs"."""
+    return f": {figures(output)}"
 
 
 def headline(result: Timing, why: str) -> str:

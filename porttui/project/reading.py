@@ -167,7 +167,9 @@ class _Reader:
             )
         self.table(FILE_NAME, document, ("format", "model", "images", "run", "ops"))
         model = self.table(
-            "model", document.get("model", {}), ("path", "inputs", "shapes", "dynamic", "imports")
+            "model",
+            document.get("model", {}),
+            ("path", "inputs", "shapes", "dynamic", "imports", "tolerance"),
         )
         run = self.table("run", document.get("run", {}), ("device", "nsys", "kernels"))
         if "path" not in model:
@@ -186,6 +188,7 @@ class _Reader:
             shapes={name: self.typed(name, spec, str) for name, spec in shapes.items()},
             dynamic={name: self.axes(name, axes) for name, axes in dynamic.items()},
             imports=tuple(self.module(name) for name in self.listed(model.get("imports", []))),
+            tolerance=self.optional(model, "tolerance", self.positive),
             images=self.images(document.get("images", {})),
             device=self.device(run.get("device", "cpu")),
             nsys=self.optional(run, "nsys", self.path),
@@ -212,7 +215,7 @@ class _Reader:
         table = self.table("images", value, ("resize", "scale", "mean", "std"))
         return ImageSettings(
             resize=self.typed("resize", table.get("resize", False), bool),
-            scale=self.positive("scale", table.get("scale", ImageSettings.scale)),
+            scale=self.optional(table, "scale", self.positive),
             mean=tuple(self.number("mean", item) for item in self.listed(table.get("mean", 0))),
             std=tuple(self.positive("std", item) for item in self.listed(table.get("std", 1))),
         )

@@ -28,7 +28,8 @@ class ImageSettings:
     """The `[images]` table: pixels become `(pixel * scale - mean) / std`."""
 
     resize: bool = False
-    scale: float = 1 / 255
+    # By default 1/255, or 1/65535 for 16 bits.
+    scale: float | None = None
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
 
@@ -46,6 +47,8 @@ class Project:
     # Input name to {dimension name: axis}.
     dynamic: dict[str, dict[str, int]] = field(default_factory=dict)
     imports: tuple[str, ...] = ()
+    # For the model's outputs.
+    tolerance: float | None = None
     images: ImageSettings = ImageSettings()
     device: str = "cpu"
     nsys: Path | None = None

@@ -10,6 +10,10 @@ from porttui.project.settings import MANIFEST_NAME, Project
 Stamps = dict[str, str]
 
 
+def is_installed(file: Path) -> bool:
+    return "site-packages" in file.parts or "dist-packages" in file.parts
+
+
 def stamps(paths: Iterable[Path | str]) -> Stamps:
     return {str(path): stamp(Path(path)) for path in paths}
 

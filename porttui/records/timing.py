@@ -66,6 +66,8 @@ class Timing(Report, kw_only=True):
     model: str
     versions: dict[str, str]
     machine: Machine
+    seeded_samples: int = 0
+    tolerance: float | None = None
     # Only in the screen's copy.
     trend: tuple[Brief, ...] = ()
     stale: bool = False

@@ -84,3 +84,5 @@ class OpReport(KernelReport, kw_only=True):
     samples: int
     trace: str
     remarks: list[str]
+    seeded_samples: int = 0
+    tolerance: float | None = None

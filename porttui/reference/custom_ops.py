@@ -2,117 +2,49 @@
 
 import importlib
 import importlib.util
-import os
+import re
 import sys
-import sysconfig
 import traceback
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest import mock
+
+import onnx_ir as ir
 
 from porttui.errors import PorttuiError, root_cause
-from porttui.files import digest, file_digest
+from porttui.files import digest
+from porttui.graph.model import Model
+from porttui.graph.nodes import op_name
 from porttui.project import Project
-from porttui.project.sources import Stamps, stamp
+from porttui.project.sources import is_installed
+from porttui.reference.namespaces import users_code
+from porttui.reference.watching import is_users, paths_read
 
-_INSTALLED = [
-    Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib", "purelib", "platlib")
-]
-_OURS = Path(__file__).resolve().parents[1]
-_NATIVE_LOADERS = (("safetensors.torch", "safe_open"), ("safetensors", "safe_open"), ("torch.jit", "load"))
-
-# By model, the files that its code has opened or imported in this process.
-_read: dict[Path, set[str]] = defaultdict(set)
-_recording: list[set[str]] = []
-# The digest that each of the user's modules had when it was imported. Python never imports one again.
-_imported: dict[str, str] = {}
-# The state of each other file when the user's code last read it, unless that code then wrote it.
-_opened: Stamps = {}
+_LIBRARY = re.compile(r"-packages/(torch|numpy|onnx\w*|porttui|sympy)/")
 
 
-@cache
-def _listen() -> None:
-    def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if not _recording or event != "open":
-            return
-        path, _, flags = arguments
-        if not isinstance(path, str | os.PathLike):
-            return
-        file = str(Path(path).absolute())
-        if flags & (os.O_WRONLY | os.O_RDWR):
-            _opened[file] = ""
-        else:
-            _recording[-1].add(file)
-            _opened[file] = stamp(Path(file))
+def torch_op(node: ir.Node, model: Model) -> Any:
+    """The op that a node stands for. As little of the user's code is run as it takes to register it."""
+    import torch
 
-    sys.addaudithook(note)
+    for step in model.registering or [lambda: None]:
+        step()
+        with suppress(AttributeError, ValueError):
+            namespace, name, overload = node.op_type.split(".")
+            return getattr(getattr(getattr(torch.ops, namespace), name), overload)
+    hint = 'Name the module that registers it under [model] in port.toml: imports = ["my_ops"]'
+    raise PorttuiError(f"The torch op {op_name(node)} is not registered.", hint)
 
 
-def _audited(function: Any) -> Any:
-    """For a loader that opens its file in native code, which no audit hook hears."""
-
-    def load(*args: Any, **kwargs: Any) -> Any:
-        sys.audit("open", next(iter((*args, *kwargs.values())), None), "r", os.O_RDONLY)
-        return function(*args, **kwargs)
-
-    return load
-
-
-@contextmanager
-def recording(project: Project) -> Iterator[None]:
-    """Note which files the user's code reads, as the import depends on them."""
-    _listen()
-    before = set(sys.modules)
-    with ExitStack() as patches:
-        for name, attribute in _NATIVE_LOADERS if project.factory else ():
-            module = importlib.import_module(name)
-            patches.enter_context(mock.patch.object(module, attribute, _audited(getattr(module, attribute))))
-        _recording.append(_read[project.model])
-        patches.callback(_recording.pop)
-        if project.factory or project.imports:
-            patches.callback(_note_modules, project, before)
-        yield
-
-
-def _note_modules(project: Project, before: set[str]) -> None:
-    """The new ones; and those beside the model, which a caller of the Python API may have imported first."""
-    nearby = f"{project.folder}{os.sep}", f"{project.model.parent}{os.sep}"
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and (name not in before or (file.startswith(nearby) and name != "__main__")):
-            _read[project.model].add(file)
-            if file not in _imported and is_users(Path(file)) and Path(file).is_file():
-                _imported[file] = file_digest(Path(file))
-
-
-def files_read(project: Project) -> list[Path]:
-    """Refuses if one has been edited, since an import of its old content would be kept as the new."""
-    named = [file for name in project.imports if (file := module_file(project, name))]
-    files = (
-        Path(name)
-        for name in _read[project.model]
-        if not name.startswith(("/proc/", "/sys/", "/dev/", "/etc/"))
-    )
-    read = [file for file in files if is_users(file) and file.suffix != ".pyc" and file.is_file()]
-    for file in read:
-        if str(file) in _imported:
-            is_edited = _imported[str(file)] != file_digest(file)
-        else:
-            is_edited = _opened.get(str(file), "") not in ("", stamp(file))
-        if is_edited:
-            hint = "Try again. If you called porttui from Python, restart that first."
-            raise PorttuiError(f"{file} was edited after this process read it.", hint)
-    return named + read
+def dependencies(project: Project) -> list[Path]:
+    """What an import of the project has read, other than the model's own file."""
+    return [*filter(None, (module_file(project, name) for name in project.imports)), *paths_read(project)]
 
 
 def register(project: Project) -> None:
     """Import `project.imports`. A second call does nothing."""
-    with recording(project):
+    with users_code(project):
         _import_modules(project)
 
 
@@ -121,7 +53,6 @@ def _import_modules(project: Project) -> None:
         if (file := module_file(project, name)) is not None:
             import_file(file)
             continue
-        sys.path += [str(f) for f in (project.folder, project.model.parent) if str(f) not in sys.path]
         try:
             importlib.import_module(name)
         except (Exception, SystemExit) as error:
@@ -165,25 +96,32 @@ def import_file(file: Path) -> ModuleType:
     return module
 
 
-def is_users(file: Path) -> bool:
-    """False for Python itself, installed packages and porttui's own source."""
-    ours = file.is_relative_to(_OURS) and "project_templates" not in file.parts
-    installed = "site-packages" in file.parts or any(file.is_relative_to(folder) for folder in _INSTALLED)
-    return file.is_absolute() and not ours and not installed
+def torch_cause(error: BaseException, limit: int = 300) -> str:
+    """TorchScript puts the cause after a traceback of its own, and FX before a listing."""
+    if "Traceback of TorchScript" in str(error):
+        return str(error).strip().rpartition("\n")[2]
+    return root_cause(error, limit).partition(" While executing %")[0]
 
 
-def torch_cause(error: BaseException, limit: int = 400) -> str:
-    """TorchScript puts the cause after a traceback of its own."""
-    is_script = "Traceback of TorchScript" in str(error)
-    return str(error).strip().rpartition("\n")[2] if is_script else root_cause(error, limit)
+def is_models(file: str) -> bool:
+    """Whether it may hold a model's own code, which can also be an installed package's."""
+    return is_users(Path(file)) or (is_installed(Path(file)) and not _LIBRARY.search(file))
 
 
-def user_code_error(doing: str, error: BaseException, hint: str = "") -> PorttuiError:
-    """Names the last line of the user's own code that ran."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+def user_code_error(
+    doing: str, error: BaseException, hint: str = "", cause: str = "", near: str = ""
+) -> PorttuiError:
+    """Names the last line of the model's own code that ran; or else `near`."""
+    places: list[tuple[str, object]] = [
+        (f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)
+    ]
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))
-    own = [f" at {file}:{line}" for file, line in places if is_users(Path(file))]
-    return PorttuiError(
-        f"{doing} failed{own[-1] if own else ''}: {torch_cause(error)}", hint or "Mend that and try again."
-    )
+    # What fails in a script or in a traced graph quotes the Python that it came from.
+    places += re.findall(r'File "([^"\n]+)", line (\d+)', str(error))
+    own = [f"{file}:{line}" for file, line in places if is_users(Path(file))][-1:]
+    inner = [f"{file}:{line}" for file, line in places if is_models(file)][-1:]
+    where = f" at {inner[0]}" if inner else f" in the call of {near}" * bool(near)
+    where += f" (from {own[0]})" if own and own != inner else ""
+    message = f"{doing} failed{where}: {(cause or torch_cause(error)).removesuffix('.')}."
+    return PorttuiError(message, hint or "Mend that and try again.")

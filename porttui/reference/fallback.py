@@ -14,7 +14,6 @@ from porttui.graph.nodes import (
     TORCH_DOMAIN,
     cited,
     describe,
-    op_name,
     operands,
     subgraphs,
     used_values,
@@ -23,6 +22,7 @@ from porttui.graph.signature import ARGUMENTS_KEY
 from porttui.lifetimes import freed_after
 from porttui.reference import torch_ops
 from porttui.reference.coverage import FUSED_DOMAIN, Engine, engine_for, runs_its_subgraphs
+from porttui.reference.custom_ops import torch_op
 from porttui.reference.tensors import to_numpy, to_torch, torch_device
 
 # Tensors; None for an input or output that is left out, and a list for an ONNX sequence.
@@ -52,11 +52,15 @@ class Fallback:
         return [tensor if value.name else None for value, tensor in zip(outputs, result, strict=False)]
 
 
+# Runs one node of a graph.
+Call = Callable[[Fallback, Tensors], Tensors]
+
+
 def fallback_for(node: ir.Node, model: Model, device: str | torch.device) -> Fallback:
     target = torch_device(device)
     engine = engine_for(node, model.opset)
     if node.domain == TORCH_DOMAIN:
-        function = _torch_op(node, target)
+        function = _torch_op(node, model, target)
     elif runs_its_subgraphs(node):
         function = _with_subgraphs(node, model, target)
     elif engine == "torch":
@@ -69,8 +73,14 @@ def fallback_for(node: ir.Node, model: Model, device: str | torch.device) -> Fal
 class GraphRunner:
     """Runs a graph node by node, and frees each value after its last use."""
 
-    def __init__(self, graph: ir.Graph, model: Model, device: str | torch.device) -> None:
-        self.graph, self.model, self.device = graph, model, torch_device(device)
+    def __init__(
+        self,
+        graph: ir.Graph | ir.GraphView,
+        model: Model,
+        device: str | torch.device,
+        call: Call | None = None,
+    ) -> None:
+        self.graph, self.model, self.device, self._call = graph, model, torch_device(device), call
         self._reads = {node: operands(node) for node in graph}
         self._freed = freed_after(((*n.outputs, *self._reads[n]) for n in graph), kept=graph.outputs)
         self._fallbacks: dict[ir.Node, Fallback] = {}
@@ -88,7 +98,8 @@ class GraphRunner:
             if node not in self._fallbacks:
                 self._fallbacks[node] = fallback_for(node, self.model, self.device)
             inputs = [self._read(value, values) for value in reads]
-            outputs = self._fallbacks[node](*inputs)
+            fallback = self._fallbacks[node]
+            outputs = self._call(fallback, inputs) if self._call else fallback(*inputs)
             values.update(zip(node.outputs, outputs, strict=True))
             for value in freed:
                 values.pop(value, None)
@@ -139,13 +150,8 @@ def _loop(
     return state
 
 
-def _torch_op(node: ir.Node, device: torch.device) -> Callable[..., Tensors]:
-    try:
-        namespace, name, overload = node.op_type.split(".")
-        op = getattr(getattr(getattr(torch.ops, namespace), name), overload)
-    except (AttributeError, ValueError):
-        hint = 'Name the module that registers it under [model] in port.toml: imports = ["my_ops"]'
-        raise PorttuiError(f"The torch op {op_name(node)} is not registered.", hint) from None
+def _torch_op(node: ir.Node, model: Model, device: torch.device) -> Callable[..., Tensors]:
+    op = torch_op(node, model)
     listed = json.loads(node.metadata_props[ARGUMENTS_KEY])
     fixed = {a["name"]: _torch_value(a, device) for a in listed if not a["inputs"]}
     flowing = [argument for argument in listed if argument["inputs"]]

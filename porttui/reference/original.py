@@ -1,29 +1,40 @@
 """The model as the user gave it, which every port is compared with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from porttui.errors import PorttuiError, root_cause
 from porttui.graph.model import Arrays, Model
 from porttui.project import Project
-from porttui.reference.custom_ops import register, user_code_error
+from porttui.reference.custom_ops import user_code_error
+from porttui.reference.namespaces import users_code
+from porttui.reference.yardstick import Yardstick
 
 
 @dataclass(frozen=True)
 class Original:
     # "PyTorch" or "onnxruntime".
     label: str
-    # Takes the input tensors in order and returns a tuple of the outputs; None for an ONNX file.
-    module: Any
+    _model: Model
+    _device: str
     _run: Callable[[Arrays], Arrays]
 
     def __call__(self, inputs: Arrays) -> Arrays:
         return self._run(inputs)
 
+    def yardstick(self, inputs: Arrays, outputs: Arrays, model: Model | None = None) -> Yardstick:
+        """To judge a port's outputs by those that it gave for these inputs, which `model` is shaped for."""
+        model = model or self._model
+
+        def run(arrays: Sequence[Any]) -> list[Any]:
+            return list(self(dict(zip(self._model.inputs, arrays, strict=True))).values())
+
+        given = [inputs[name] for name in model.inputs]
+        return Yardstick(model, self._device, model.graph, given, list(outputs.values()), run)
+
 
 def load_original(project: Project, model: Model) -> Original:
-    register(project)
     return _on_onnxruntime(project, model) if model.kind == "onnx" else _on_pytorch(project, model)
 
 
@@ -35,7 +46,8 @@ def _on_onnxruntime(project: Project, model: Model) -> Original:
         return PorttuiError(f"onnxruntime cannot run {project.model}: {root_cause(error)}", hint)
 
     try:
-        session = open_session(project.model, project.device, optimise=True)
+        # Not optimised: some of its fusions, such as that of 4-bit weights, change the values.
+        session = open_session(project.model, project.device)
     except Exception as error:
         raise failure(error) from None
 
@@ -46,7 +58,7 @@ def _on_onnxruntime(project: Project, model: Model) -> Original:
             raise failure(error) from None
         return dict(zip((output.name for output in session.get_outputs()), results, strict=True))
 
-    return Original("onnxruntime", None, run)
+    return Original("onnxruntime", model, project.device, run)
 
 
 def _on_pytorch(project: Project, model: Model) -> Original:
@@ -57,7 +69,7 @@ def _on_pytorch(project: Project, model: Model) -> Original:
     from porttui.reference.tensors import to_numpy, to_torch, torch_device
 
     device = torch_device(project.device)
-    program = load_program(project, model.kind)
+    program = load_program(project, model.kind, model.written)
     if program.exported is not None and device.type != "cpu":
         program.net = move_to_device_pass(program.exported, device).module()
     program.to(device)
@@ -66,10 +78,11 @@ def _on_pytorch(project: Project, model: Model) -> Original:
         # Copies, as a model may write to its inputs.
         tensors = [to_torch(inputs[name]).to(device, copy=True) for name in model.inputs]
         try:
-            with torch.no_grad():
+            with torch.no_grad(), users_code(project):
                 results = program(*tensors)
         except Exception as error:
             raise user_code_error(f"Running {project.model.name}", error, "Check the inputs.") from None
-        return dict(zip(model.output_names, map(to_numpy, results), strict=True))
+        # Copies, as a model may write its next result over this one.
+        return {name: to_numpy(y).copy() for name, y in zip(model.output_names, results, strict=True)}
 
-    return Original("PyTorch", program, run)
+    return Original("PyTorch", model, project.device, run)

@@ -1,11 +1,10 @@
 """Load a PyTorch model, in any of its formats, as a function of a flat list of tensors."""
 
-import dataclasses
 import inspect
 import random
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
@@ -15,10 +14,12 @@ from torch.utils import _pytree as pytree
 
 from porttui.errors import PorttuiError, root_cause
 from porttui.project import Project
-from porttui.reference.custom_ops import import_file, recording, register, user_code_error
+from porttui.reference.custom_ops import import_file, register, user_code_error
+from porttui.reference.namespaces import users_code
+from porttui.reference.structure import Keys, leaves, tensors_in
+from porttui.reference.watching import watching_for_missing
 from porttui.text import did_you_mean
 
-Keys = tuple[str | int, ...]
 _FACTORY_HINT = "It must return (module, example_inputs), with the inputs as a tensor, a tuple or a dict."
 
 
@@ -36,9 +37,22 @@ class Program(torch.nn.Module):
         for slot in self._slots:
             self._leaves[slot] = None
         self.exported: torch.export.ExportedProgram | None = None
+        # The inputs that it writes to.
+        self.written: Sequence[str] = ()
+        # Where tracing has met a Python number among the results that depends on the inputs' values.
+        self.numbers: set[Keys] = set()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(tensor for _, tensor in tensors_in(self.call(*tensors)))
+        return self.in_a_row(self.call, tensors)
+
+    def in_a_row(self, call: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        """The results, and then the arguments that it writes to, which it is given as copies."""
+        given = {
+            n: x.clone() if n in self.written else x for n, x in zip(self.examples, tensors, strict=True)
+        }
+        result = call(*given.values())
+        self.numbers |= {path for path, leaf in leaves(result) if _comes_from_data(leaf)}
+        return (*(tensor for _, tensor in tensors_in(result)), *(given[name] for name in self.written))
 
     def call(self, *tensors: torch.Tensor) -> Any:
         """The result as the model structures it."""
@@ -46,26 +60,18 @@ class Program(torch.nn.Module):
         return self.net(*args, **kwargs)
 
     def arguments(self, *tensors: torch.Tensor) -> Any:
-        leaves = list(self._leaves)
+        flat = list(self._leaves)
         for slot, tensor in zip(self._slots, tensors, strict=True):
-            leaves[slot] = tensor
-        return pytree.tree_unflatten(leaves, self._structure)
+            flat[slot] = tensor
+        return pytree.tree_unflatten(flat, self._structure)
 
 
-def tensors_in(result: Any, path: Keys = ()) -> Iterator[tuple[Keys, torch.Tensor]]:
-    """The tensors in a nested result, each with the keys that lead to it. Complex ones become pairs."""
-    if isinstance(result, torch.Tensor):
-        yield path, torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
-        return
-    items: Any = ()
-    if isinstance(result, Mapping):
-        items = result.items()
-    elif dataclasses.is_dataclass(result):
-        items = [(field.name, getattr(result, field.name)) for field in dataclasses.fields(result)]
-    elif isinstance(result, tuple | list):
-        items = zip(getattr(result, "_fields", range(len(result))), result, strict=True)
-    for key, item in items:
-        yield from tensors_in(item, (*path, key))
+def _comes_from_data(leaf: Any) -> bool:
+    if not isinstance(leaf, torch.SymInt | torch.SymFloat | torch.SymBool):
+        return False
+    from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols  # Slow, and loaded by now.
+
+    return bool(free_unbacked_symbols(leaf))
 
 
 def _input_name(path: Any, positional_names: list[str]) -> str:
@@ -75,11 +81,17 @@ def _input_name(path: Any, positional_names: list[str]) -> str:
     return ".".join(map(str, [first, *rest]))
 
 
-def load_program(project: Project, kind: str) -> Program:
-    """On the CPU, and in inference mode."""
+def load_program(project: Project, kind: str, written: Sequence[str] = ()) -> Program:
+    """On the CPU, and in inference mode. `written` is the model's."""
+    program = _load(project, kind)
+    program.written = written
+    return program
+
+
+def _load(project: Project, kind: str) -> Program:
     register(project)
     if kind == "python":
-        with recording(project):
+        with users_code(project), watching_for_missing(project):
             return _from_factory(project)
     try:
         return _from_torchscript(project) if kind == "torchscript" else _from_exported(project)

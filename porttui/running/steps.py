@@ -143,11 +143,9 @@ class FallbackNode(HybridStep):
 
     def __init__(self, port: Port, node: ir.Node) -> None:
         # Imported here, so that a finished port never loads torch.
-        from porttui.reference import custom_ops
         from porttui.reference.fallback import fallback_for
         from porttui.reference.tensors import to_torch, torch_device
 
-        custom_ops.register(port.project)
         self.nodes, self._operands = [node], operands(node)
         present = [value for value in dict.fromkeys(self._operands) if value is not None]
         self.inputs = [value for value in present if value.const_value is None]

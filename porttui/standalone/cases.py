@@ -1,7 +1,9 @@
 """The inputs that the package was checked on, with the original model's outputs."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..checking.noise import Noise
 from ..prims.tensor import Array
 from .files import CASES, check_seal, manifest
 from .weights import read_tensors
@@ -10,6 +12,8 @@ from .weights import read_tensors
 class Case(NamedTuple):
     inputs: list[Array]
     expected: list[Array]
+    # How far rounding moves each of those in the original itself.
+    noises: list[Noise]
 
 
 def cases() -> list[Case]:
@@ -17,12 +21,18 @@ def cases() -> list[Case]:
     facts = manifest()
     check_seal(CASES, facts["selftest"]["seal"])
     arrays = read_tensors(CASES)
+    inputs, outputs = range(len(facts["inputs"])), range(len(facts["outputs"]))
     return [
         Case(
-            *(
-                [arrays[f"{case}.{side}.{i}"] for i in range(len(facts[side]))]
-                for side in ("inputs", "outputs")
-            )
+            [arrays[f"{case}.inputs.{i}"] for i in inputs],
+            [arrays[f"{case}.outputs.{i}"] for i in outputs],
+            [_noise(arrays, f"{case}.noise.{i}.") for i in outputs],
         )
         for case in range(facts["selftest"]["cases"])
     ]
+
+
+def _noise(arrays: Mapping[str, Array], prefix: str) -> Noise:
+    return Noise.from_arrays(
+        {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+    )

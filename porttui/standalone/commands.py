@@ -83,6 +83,8 @@ def run() -> bool:
 
 def selftest() -> bool:
     from ..checking.compare import compare
+    from ..checking.limits import output_tolerances
+    from ..checking.wording import figures
     from .cases import cases
 
     parser = parser_for(".selftest", "Check the package against the original model's stored outputs.")
@@ -90,20 +92,18 @@ def selftest() -> bool:
     arguments = parser.parse_args()
     model, outputs = load(arguments.device), []
     for index, case in enumerate(cases()):
-        for (name, actual), expected in zip(model(case.inputs).items(), case.expected, strict=True):
-            found = compare(actual, expected).as_json()
-            outputs.append({"name": name, "case": index, "shape": expected.shape, **found})
+        tolerances = output_tolerances(case.expected, manifest()["tolerance"])
+        for i, (name, actual) in enumerate(model(case.inputs).items()):
+            found = compare(actual, case.expected[i], tolerances[i], case.noises[i]).as_json()
+            outputs.append({"name": name, "case": index, "shape": case.expected[i].shape, **found})
     match = all(output["match"] for output in outputs)
     if arguments.json:
         print(json.dumps({"match": match, "outputs": outputs, "compiled": model.compiled}))
         return match
     for output in outputs:
         verdict = "matches" if output["match"] else "DIFFERS from"
-        figures = (
-            "" if output["error"] is None else f": error {output['error']:.1e}, limit {output['limit']:.0e}"
-        )
-        line = f"{output['name']!a} {list(output['shape'])} {verdict} {manifest()['reference']}{figures}"
-        print(f"{line}; {output['note']}" if output["note"] else line)
+        line = f"{output['name']!a} {list(output['shape'])} {verdict} {manifest()['reference']}"
+        print("; ".join(filter(None, [f"{line}: {figures(output)}", output["note"]])))
     print(f"{'Passed' if match else 'FAILED'} on {model.device}, with the {model.build} build.")
     return match
 

@@ -37,13 +37,18 @@ def _parameter(message: Json, name: str) -> Any:
     return (message.get("parameters") or {}).get(name)
 
 
-def _from_json(data: Any, dtype: np.dtype[Any]) -> Array:
+def _from_json(data: Any, dtype: np.dtype[Any], shape: list[int]) -> Array:
+    """The protocol's data are flat, or nested just as the shape is."""
     array = np.asarray(data)
-    converted = array.astype(dtype)
-    is_exact = dtype.kind in "fV" or np.array_equal(array, converted)
-    if array.dtype.kind not in "biuf" or not is_exact:
-        raise ValueError(f"its data are not all {DATATYPES[dtype.name]}")
-    return converted
+    if array.shape not in ((math.prod(shape),), tuple(shape)) and (array.size or math.prod(shape)):
+        raise ValueError(f"its data have the shape {list(array.shape)}, and its shape is given as {shape}")
+    if array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        seen = np.isfinite if dtype.kind in "fV" else np.asarray
+        if np.array_equal(seen(array), seen(converted)):
+            return converted.reshape(shape)
+    raise ValueError(f"its data are not all {DATATYPES[dtype.name]}")
 
 
 def read_request(
@@ -65,7 +70,7 @@ def read_request(
             if not all(type(size) is int and size >= 0 for size in shape):
                 raise ValueError("its shape is not a list of sizes")
             if (size := _parameter(tensor, "binary_data_size")) is None:
-                arrays[name] = _from_json(tensor["data"], dtype).reshape(shape)
+                arrays[name] = _from_json(tensor["data"], dtype, shape)
                 continue
             if size != math.prod(shape) * dtype.itemsize or offset + size > len(body):
                 raise ValueError(f"the bytes sent do not fill the shape {shape}")
@@ -73,6 +78,8 @@ def read_request(
             arrays[name] = (raw != 0 if dtype.kind == "b" else raw.copy().view(dtype)).reshape(shape)
             offset += size
         where, as_bytes = "The request", bool(_parameter(request, "binary_data_output"))
+        if offset != len(body):
+            raise ValueError("its length is not that of its JSON and its inputs' bytes together")
         wanted = {}
         for output in request.get("outputs") or [{"name": name} for name in outputs]:
             if output["name"] not in outputs or _parameter(output, "classification"):
@@ -94,6 +101,11 @@ def write_response(fields: Json, arrays: dict[str, Array], wanted: dict[str, boo
         output = {"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape}
         if as_bytes:
             tail.append(array.tobytes())
+        elif not np.isfinite(array).all():
+            cause = f"The output {name!a} holds NaN or Inf, which JSON cannot carry"
+            raise InputError(
+                f'{cause}. Ask for its bytes, with "parameters": {{"binary_data_output": true}}.'
+            )
         content = (
             {"parameters": {"binary_data_size": array.nbytes}}
             if as_bytes

@@ -1,5 +1,6 @@
 """The model behind the Open Inference (KServe v2) protocol's HTTP routes."""
 
+import json
 from typing import Any
 
 from starlette.applications import Starlette
@@ -38,9 +39,11 @@ async def _body(request: Request, limit: int) -> bytes:
 
 
 def _refusal(request: Request, error: Exception) -> Response:
+    """Whatever went wrong, the protocol's error object."""
+    status, text = 400 if isinstance(error, InputError) else 500, str(error) or type(error).__name__
     if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code)
-    return JSONResponse({"error": str(error)}, 400 if isinstance(error, InputError) else 500)
+        status, text = error.status_code, error.detail
+    return Response(json.dumps({"error": text}), status, media_type="application/json")
 
 
 def application(model: Model, limit: int) -> Starlette:
@@ -81,5 +84,5 @@ def application(model: Model, limit: int) -> Starlette:
             Route(f"{path}/ready", ready),
             Route(f"{path}/infer", infer, methods=["POST"]),
         ]
-    handlers: dict[Any, Any] = dict.fromkeys((HTTPException, InputError, PackageError), _refusal)
+    handlers: dict[Any, Any] = dict.fromkeys((HTTPException, InputError, PackageError, Exception), _refusal)
     return Starlette(routes=routes, exception_handlers=handlers)

@@ -9,19 +9,18 @@ from typing import Any
 import onnx_ir as ir
 
 from porttui import progress
-from porttui.checking.compare import compare
 from porttui.graph.nodes import describe, op_name
 from porttui.planning.placement import signature
 from porttui.planning.port import Port
 from porttui.prims.buffers import to_buffer
 from porttui.profiling.figures import speed_up
 from porttui.records.tools import TunedOp
-from porttui.running.steps import Segment, as_array
+from porttui.running.steps import Segment
 from porttui.runtime.compiler import CompileError, summarised
 from porttui.runtime.executable import KernelError
 from porttui.sessions import session_for
 from porttui.timer import round_medians
-from porttui.verifying.bisecting import reference_values
+from porttui.verifying.bisecting import judged, reference_values
 
 # The primitives for which a variant can matter.
 _HAVE_VARIANTS = {"conv", "matmul", "layer_norm"}
@@ -93,9 +92,8 @@ def _hold(port: Port, contest: Contest) -> None:
         except (CompileError, KernelError) as error:
             contest.ruled_out[name] = summarised(str(error))
             continue
-        for result, value in zip(results, way.outputs, strict=True):
-            if not (found := compare(as_array(result), values[value], port.tolerance_of(way.nodes[0]))).match:
-                contest.ruled_out[name] = found.note
+        if not (found := judged(port, way, values, results)).match:
+            contest.ruled_out[name] = found.note
     right = {
         name: partial(finished, way, *inputs)
         for name, way in contest.ways.items()

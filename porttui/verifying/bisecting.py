@@ -1,23 +1,23 @@
 """When every op is right alone and a segment is not, find the few nodes that go wrong together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
 
 from porttui import progress
-from porttui.checking.compare import worst_of
+from porttui.checking.compare import Comparison, judge, worst_of
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import operands, used_values
 from porttui.planning.port import Port
 from porttui.reference.walk import activations
+from porttui.reference.yardstick import Yardstick
 from porttui.running.steps import Segment, as_array
 from porttui.runtime.compiler import CompileError, summarised
 from porttui.runtime.executable import KernelError
 from porttui.sessions import session_for
 from porttui.text import plural
-from porttui.verifying.judging import compare_closely
 
 Run = list[ir.Node]
 # Cuts tried in one round. They share a compile, whose fixed cost is most of a round's.
@@ -43,6 +43,17 @@ def reference_values(port: Port, inputs: Arrays, values: Iterable[ir.Value]) -> 
         if not missing:
             break
     return found
+
+
+def judged(
+    port: Port, segment: Segment, values: Mapping[ir.Value, Any], results: Sequence[Any]
+) -> Comparison:
+    """The worst of its results, given the `reference_values` of its inputs and outputs."""
+    part = ir.GraphView(segment.inputs, segment.outputs, nodes=segment.nodes)
+    inputs, expected = ([values[value] for value in side] for side in (segment.inputs, segment.outputs))
+    yardstick = Yardstick(port.model, port.project.device, part, inputs, expected)
+    tolerances = [port.tolerance_of(value.producer() or segment.nodes[-1]) for value in segment.outputs]
+    return worst_of(judge(list(map(as_array, results)), expected, tolerances, yardstick.measurements()))
 
 
 @dataclass
@@ -95,11 +106,6 @@ class Bisection:
             return f"MAX cannot compile them together: {summarised(error.cause)}"
         except KernelError as error:
             return f"together they fail while running: {error}"
-        found = [
-            compare_closely(as_array(result), values[value], self.port.tolerance_of(producer))
-            for value, result in zip(segment.outputs, results, strict=True)
-            if (producer := value.producer())
-        ]
-        if all(comparison.match for comparison in found):
+        if not segment.outputs or (found := judged(self.port, segment, values, results)).match:
             return None
-        return f"together they give a wrong result: {worst_of(found).note}"
+        return f"together they give a wrong result: {found.note}"

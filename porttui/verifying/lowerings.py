@@ -1,6 +1,7 @@
 """Test porttui's own lowering of an op, on the tensors that each of its nodes really sees."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import onnx_ir as ir
@@ -9,10 +10,11 @@ from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.extensions.verdicts import Verdict
 from porttui.graph.nodes import op_name
+from porttui.importing.generating import further_samples
 from porttui.planning.checks import CHECKS, Check, record
 from porttui.planning.port import Port
 from porttui.text import plural
-from porttui.verifying.nodes import Sweep
+from porttui.verifying.nodes import Sweep, weightiest
 
 
 def test_lowerings(port: Port, nodes: Sequence[ir.Node]) -> list[dict[str, Any]]:
@@ -26,7 +28,15 @@ def test_lowerings(port: Port, nodes: Sequence[ir.Node]) -> list[dict[str, Any]]
         progress.notice(f"{plural(len(nodes) - len(on_max), 'node')} on the fallback cannot be tested.")
     progress.step("testing the built-in lowering")
     progress.if_killed("MAX crashed", f"`porttui use {op_name(nodes[0])} torch` avoids it.")
-    found = {f.node: f.check for f in Sweep(port, port.model.inputs, only=on_max) if f.check}
+    found: dict[ir.Node, Check] = {}
+    for finding in Sweep(port, port.model.inputs, only=on_max):
+        found |= {finding.node: finding.check} if finding.check else {}
+    for sample in further_samples(port.model.inputs, port.model.graph):
+        with suppress(PorttuiError):  # The model may not take made-up inputs.
+            for finding in Sweep(port, sample, only=on_max):
+                # They may also lead an op out of its domain, which is no fault of the op's.
+                if (check := finding.check) and check.check != "inconclusive":
+                    found[finding.node] = weightiest([found[finding.node], check])
     progress.if_killed(None)
     record(port, found)
     ops = dict.fromkeys(map(op_name, found))

@@ -8,19 +8,23 @@ import onnx_ir as ir
 
 from porttui.checking.compare import Comparison, compare, worst_of
 from porttui.checking.pictures import heat_map
+from porttui.checking.wording import figures as in_words
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import operands, used_values
 from porttui.lifetimes import freed_after
-from porttui.planning.checks import Check
+from porttui.planning.checks import CHECKS, Check
 from porttui.planning.port import Port
-from porttui.reference.custom_ops import register
+from porttui.reference.fallback import fallback_for
+from porttui.reference.reruns import is_discontinuous, is_random
 from porttui.reference.walk import activations
+from porttui.reference.yardstick import Yardstick
 from porttui.running.steps import DynamicNode, FallbackNode, HybridStep, NodeDeclined, Segment, as_array
 from porttui.runtime.compiler import CompileError, summarised
 from porttui.runtime.executable import KernelError
 from porttui.sessions import session_for
-from porttui.verifying.judging import compare_closely, is_discontinuous, is_random, picks_equals
+from porttui.verifying.evidence import IDLE, is_idle, passed_on
+from porttui.verifying.ties import picks_equals
 
 # Past this many nodes, only those that fail keep a heat-map.
 _MOST_HEAT_MAPS = 5000
@@ -32,6 +36,11 @@ class Finding:
     # None for a node on the fallback that needs no remark.
     check: Check | None = None
     in_place: Comparison | None = None
+
+
+def weightiest(checks: Sequence[Check]) -> Check:
+    """Of one node's checks on several samples: the worst, unless that sample merely told nothing."""
+    return min(checks, key=lambda check: (check.detail == IDLE, CHECKS.index(check.check)))
 
 
 @dataclass
@@ -50,7 +59,6 @@ class Sweep:
 
     def __iter__(self) -> Iterator[Finding]:
         port, graph = self.port, self.port.model.graph
-        register(port.project)
         chosen = [node for node in port.plan if self.only is None or node in self.only]
         steps = {node: _step(port, node) for node in chosen if port.plan[node].on_max}
         session_for(port.project.device).compile_ahead(
@@ -77,7 +85,7 @@ class Sweep:
     ) -> Finding:
         # Where the port has no value of its own to go on with, it takes the reference's.
         self.ours |= wanted
-        if is_random(node) and not self.port.is_static(node):  # A Dropout that MAX runs draws nothing.
+        if is_random(node, self.port.model) and not self.port.is_static(node):
             self.draws[node] = list(wanted.values())
             return Finding(
                 node, Check("inconclusive", "it draws random numbers; both sides got the same draw", "verify")
@@ -89,25 +97,28 @@ class Sweep:
             results = _run(step, [given[value] for value in step.inputs])
             if isinstance(results, str):
                 return Finding(node, Check("fail", results, "verify"))
-            finding.check = self._alone(
-                node, [as_array(y) for y in results], [as_array(y) for y in wanted.values()], given
-            )
+            finding.check = self._alone(node, list(map(as_array, results)), given, wanted)
         if self.only is None and not any(isinstance(y, list) for y in wanted.values()):
             self._in_place(finding, step, given, wanted)
         return finding
 
     def _alone(
-        self, node: ir.Node, actual: Sequence[Any], expected: Sequence[Any], given: dict[Any, Any]
+        self, node: ir.Node, actual: Sequence[Any], given: dict[Any, Any], wanted: dict[ir.Value, Any]
     ) -> Check:
-        tolerance = self.port.tolerance_of(node)
-        found = [compare_closely(a, b, tolerance) for a, b in zip(actual, expected, strict=True)]
+        expected, results = list(map(as_array, wanted.values())), [wanted.get(v) for v in node.outputs]
+        port, tensors = self.port, [given[value] for value in operands(node)]
+        yardstick = Yardstick(port.model, port.project.device, node, list(map(as_array, tensors)), expected)
+        found = yardstick.judge(actual, port.tolerance_of(node))
         worst = worst_of(found)
-        figures = {"alone": worst.as_json(), "output": (at := found.index(worst))}
+        figures: dict[str, Any] = {"alone": worst.as_json(), "output": (at := found.index(worst))}
         if not worst.match or len(self.port.plan) <= _MOST_HEAT_MAPS:
             scale = worst.absolute / worst.error if worst.absolute and worst.error else 1
             figures["heat"] = heat_map(actual[at], expected[at], worst.limit * scale or 0.5)
         if worst.match and not worst.note:
-            return Check("pass", f"error {worst.error:.1e}, limit {worst.limit:.0e}", "verify", figures)
+            fallback = fallback_for(node, port.model, port.project.device)
+            if is_idle(node, passed_on(fallback, tensors, results)):
+                return Check("inconclusive", IDLE, "verify", figures)
+            return Check("pass", in_words(figures["alone"]), "verify", figures)
         if worst.match or (worst.nans[1] and worst.absolute == 0):
             return Check("inconclusive", worst.note, "verify", figures)
         if node.inputs and picks_equals(node, as_array(given[node.inputs[0]]), actual, expected):

@@ -8,14 +8,13 @@ from string import Template
 import numpy as np
 import onnx_ir as ir
 
-from porttui.checking.compare import TOLERANCES
+from porttui.checking.limits import TOLERANCES
 from porttui.errors import PorttuiError
 from porttui.files import PARTIAL
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import describe, op_name
 from porttui.planning.port import Port
 from porttui.prims.in_numpy import evaluate
-from porttui.reference.custom_ops import register
 from porttui.runtime.packages import copy_package, packages_of, precompiled
 from porttui.text import numbered
 from porttui.toolchain import TEMPLATES, cache_folder, version
@@ -37,7 +36,6 @@ def write_repro(port: Port, nodes: list[ir.Node], inputs: Arrays, folder: Path) 
             raise PorttuiError(
                 f"{node.name} has no fixed MAX graph: {port.plan[node].reason}.", "Choose another node."
             )
-    register(port.project)
     segment = segment_of(port, nodes, "optimised")
     schedule = segment.executable.schedule
     if not schedule.calls:

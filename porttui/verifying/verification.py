@@ -1,6 +1,5 @@
 """Verify a port: every node, then the nodes together, then the whole against the original."""
 
-import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,19 +7,20 @@ from typing import Any
 import onnx_ir as ir
 
 from porttui import progress
-from porttui.checking.compare import Comparison, compare, worst_of
+from porttui.checking.compare import Comparison, worst_of
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import op_name, origin
-from porttui.planning.checks import CHECKS, Check, record
+from porttui.planning.checks import Check, record
 from porttui.planning.port import Port
 from porttui.planning.report import publish
-from porttui.reference.original import load_original
+from porttui.reference.yardstick import Yardstick
 from porttui.running import Hybrid
 from porttui.running.steps import HybridStep, as_array
 from porttui.text import plural
 from porttui.verifying.bisecting import Bisection
+from porttui.verifying.evidence import IDLE
 from porttui.verifying.fallback_check import first_disagreement
-from porttui.verifying.nodes import Sweep
+from porttui.verifying.nodes import Sweep, weightiest
 
 Json = dict[str, Any]
 _DEPTH_POINTS = 200
@@ -36,8 +36,9 @@ def located(node: ir.Node) -> Json:
 
 
 class Verification:
-    def __init__(self, port: Port, mode: str) -> None:
-        self.port, self.mode = port, mode
+    def __init__(self, port: Port, mode: str, is_kept: bool = True) -> None:
+        """Unless `is_kept`, the nodes' checks stay out of the report, whose nodes have other shapes."""
+        self.port, self.mode, self._is_kept = port, mode, is_kept
         self.checks: dict[ir.Node, Check] = {}
         # The worst error in place of each node, as a multiple of its limit.
         self._drift: dict[ir.Node, float] = {}
@@ -45,25 +46,23 @@ class Verification:
         self._trouble = ""
         self._publish_at = time.monotonic()
 
-    def add(self, inputs: Arrays) -> None:
-        """Check one sample. Each node keeps its worst result."""
+    def add(self, inputs: Arrays, original: Arrays) -> None:
+        """Check one sample, given the original's outputs for it. Each node keeps its worst result."""
         sweep = Sweep(self.port, inputs)
         for done, finding in enumerate(sweep):
             progress.step("checking each node", done, len(self.port.plan))
             if finding.check:
                 self._note(finding.node, finding.check)
             if (found := finding.in_place) and found.limit:
-                ratio = math.inf if found.error is None else found.error / found.limit
-                self._drift[finding.node] = max(ratio, self._drift.get(finding.node, 0))
-            if time.monotonic() > self._publish_at:
+                self._drift[finding.node] = max(found.share, self._drift.get(finding.node, 0))
+            if self._is_kept and time.monotonic() > self._publish_at:
                 self._show()
         progress.if_killed(None)
         if not self._failed() and not self._trouble:
-            self._check_whole(sweep)
+            self._check_whole(sweep, original)
 
     def _note(self, node: ir.Node, check: Check) -> None:
-        if node not in self.checks or CHECKS.index(check.check) < CHECKS.index(self.checks[node].check):
-            self.checks[node] = check
+        self.checks[node] = weightiest([self.checks.get(node, check), check])
 
     def _failed(self) -> list[ir.Node]:
         return [node for node in self.port.plan if node in self.checks and self.checks[node].check == "fail"]
@@ -75,18 +74,20 @@ class Verification:
         publish(self.port)
         self._publish_at = time.monotonic() + max(10 * (time.monotonic() - started), 0.5)
 
-    def _compared(self, actual: Sequence[Any], expected: Sequence[Any]) -> Comparison:
-        return worst_of([compare(as_array(a), as_array(b)) for a, b in zip(actual, expected, strict=True)])
-
-    def _check_whole(self, sweep: Sweep) -> None:
-        model = self.port.model
+    def _check_whole(self, sweep: Sweep, original: Arrays) -> None:
+        project, model = self.port.project, self.port.model
         weights = {v: v.const_value.numpy() for v in model.graph.outputs if v.const_value is not None}
         expected, stepwise = (
-            [(weights | side)[v] for v in model.graph.outputs] for side in (sweep.expected, sweep.ours)
+            [as_array((weights | side)[v]) for v in model.graph.outputs]
+            for side in (sweep.expected, sweep.ours)
         )
-        has_ties = any(
-            c.check == "inconclusive" and node not in sweep.draws for node, c in self.checks.items()
-        )
+        yardstick = Yardstick(model, project.device, model.graph, list(sweep.inputs.values()), expected)
+
+        def compared(actual: Sequence[Any]) -> Comparison:
+            return worst_of(yardstick.judge(list(map(as_array, actual)), project.tolerance))
+
+        unclear = (node for node, c in self.checks.items() if c.check == "inconclusive" and c.detail != IDLE)
+        has_ties = any(node not in sweep.draws for node in unclear)
 
         progress.step("running the nodes together")
         hybrid = Hybrid(self.port, self.mode)
@@ -94,10 +95,10 @@ class Verification:
         def with_the_same_draws(step: HybridStep, values: list[Any]) -> Sequence[Any]:
             return sweep.draws.get(step.nodes[0]) or step(*values)
 
-        whole = self._compared(hybrid.run(list(sweep.inputs.values()), with_the_same_draws), expected)
+        whole = compared(hybrid.run(list(sweep.inputs.values()), with_the_same_draws))
         compiles = hybrid.build == self.mode
         del hybrid
-        if not (drift := self._compared(stepwise, expected)).match:
+        if not (drift := compared(stepwise)).match:
             start = next((node for node, ratio in self._drift.items() if ratio > 1), None)
             where = f", and pass the limit at {start.name}" if start else ""
             self._trouble = f"no op is wrong alone, but rounding errors add up{where}: {drift.note}"
@@ -105,8 +106,8 @@ class Verification:
             self._trouble = f"the outputs differ after a tie or a NaN, and no op is at fault: {whole.note}"
         elif not whole.match or not compiles:
             self._bisect(sweep.inputs, whole)
-        elif not sweep.draws:
-            self._check_reference(sweep.inputs, expected)
+        elif not sweep.draws and not (found := compared(list(original.values()))).match:
+            self._blame_the_import(sweep.inputs, found)
 
     def _bisect(self, inputs: Arrays, whole: Comparison) -> None:
         if (failure := Bisection(self.port, inputs, self.mode).smallest_failure()) is None:
@@ -119,18 +120,15 @@ class Verification:
             self._note(node, Check("fail", detail, "verify", self.checks[node].figures))
         self._fused = {"nodes": names, "build": self.mode, "detail": fault, "pin": names[-1]}
 
-    def _check_reference(self, inputs: Arrays, expected: Sequence[Any]) -> None:
-        progress.step("running the original")
-        original = load_original(self.port.project, self.port.model)
-        if (found := self._compared(expected, list(original(inputs).values()))).match:
-            return
+    def _blame_the_import(self, inputs: Arrays, found: Comparison) -> None:
         if disagreement := first_disagreement(self.port, inputs):
             self._note(disagreement[0], Check("fail", disagreement[1], "verify"))
         else:
-            self._trouble = f"the imported graph differs from {original.label}, in no single op: {found.note}"
+            self._trouble = f"the imported graph differs from the original, in no single op: {found.note}"
 
     def result(self) -> Json:
-        record(self.port, self.checks)
+        if self._is_kept:
+            record(self.port, self.checks)
         failed = self._failed()
         listed = {
             kind: [
@@ -158,6 +156,7 @@ class Verification:
             "depth": self._depth(),
             "nodes": self.port.counts(),
             "build": self.mode,
+            "tolerance": self.port.project.tolerance,
         }
 
     def _depth(self) -> list[float]:

@@ -35,11 +35,17 @@ def unusable(trial: Trial) -> Verdict | None:
             f"it does not take nodes like {node.name}: {refusal}" for node, refusal in refusals[:5]
         ]
         return None
-    if diagnostics := _syntax_errors(trial):
-        return compile_failure(diagnostics)
+    if verdict := unreadable(trial):
+        return verdict
     place = diagnostic(extension.file, extension.line, 1, refusals[0][1])
     hint = "Make its signature fit the op's; `porttui report` shows what the model uses."
     return Verdict(False, "signature", f"it fits no node: {refusals[0][1]}", hint, diagnostics=[place])
+
+
+def unreadable(trial: Trial) -> Verdict | None:
+    """Of all its source: building a call of the kernel reads only the part that the call reaches."""
+    diagnostics = _syntax_errors(trial)
+    return compile_failure(diagnostics) if diagnostics else None
 
 
 def _syntax_errors(trial: Trial) -> list[Diagnostic]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from porttui import prims as px
+from porttui.checking.noise import Noise
 from porttui.extensions.extension import traced_input
 from porttui.files import digest, file_digest, folder_digest, read_json, write_atomically, write_json
 from porttui.graph.model import Model
@@ -43,6 +44,10 @@ class Case:
         inputs, expected = pickle.loads(self.file.read_bytes())
         return inputs, expected
 
+    def noises(self) -> list[Noise]:
+        """Of each of those outputs."""
+        return list(pickle.loads(self.file.with_suffix(".noise.pickle").read_bytes()))
+
     def node(self, nodes: dict[str | None, ir.Node]) -> ir.Node:
         return varied(nodes[self.node_name], self.changes)
 
@@ -67,15 +72,18 @@ def load_cases(project: Project, model: Model, nodes: Sequence[ir.Node], folder:
     place = folder / digest(model.fingerprint, names, project.device, versions(), recipe)
     cases = _stored(place)
     if cases is None:
+        from porttui.reference.yardstick import Yardstick
         from porttui.workbench.sampling import make_cases
 
         for outdated in folder.glob("*"):
             if outdated != place:
                 shutil.rmtree(outdated, ignore_errors=True)
-        cases = []
+        cases, by_name = [], {node.name: node for node in nodes}
         for case, inputs, expected in make_cases(project, model, nodes):
             case.file = place / f"{len(cases)}.pickle"
             write_atomically(case.file, pickle.dumps((inputs, expected)))
+            yardstick = Yardstick(model, project.device, case.node(by_name), inputs, expected)
+            write_atomically(case.file.with_suffix(".noise.pickle"), pickle.dumps(yardstick.noises()))
             cases.append(case)
         write_atomically(place / "index.pickle", pickle.dumps(cases))
         write_json(place / "digest.json", {"digest": folder_digest(place, "*.pickle")})

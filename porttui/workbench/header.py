@@ -9,6 +9,7 @@ import onnx_ir as ir
 from porttui.extensions.extension import results
 from porttui.extensions.fusion import FUSED_DOMAIN
 from porttui.extensions.naming import named_arguments
+from porttui.graph.model import Model
 from porttui.graph.nodes import TORCH_DOMAIN, describe, op_name, origin
 from porttui.graph.signature import onnx_schema
 from porttui.project import Project
@@ -20,9 +21,10 @@ _MAX_USES = 6
 _WIDTH = 100
 
 
-def header(project: Project, nodes: Sequence[ir.Node], opset: int) -> str:
+def header(project: Project, model: Model, nodes: Sequence[ir.Node]) -> str:
     """Every line is a comment, so nothing from the model can become code."""
-    definition = "\n".join(_definition(project, nodes[0], opset)).strip("\n").splitlines()
+    opset = model.opset
+    definition = "\n".join(_definition(project, model, nodes[0])).strip("\n").splitlines()
     if len(definition) > _MAX_DEFINITION_LINES:
         definition[_MAX_DEFINITION_LINES:] = ["    (cut short)"]
     lines = [*definition, "", f"The model uses it {plural(len(nodes), 'time')}:"]
@@ -61,7 +63,8 @@ def _call(node: ir.Node, opset: int) -> str:
     return f"{', '.join(parts)} -> {', '.join(map(describe, results(node)))}"
 
 
-def _definition(project: Project, node: ir.Node, opset: int) -> Iterator[str]:
+def _definition(project: Project, model: Model, node: ir.Node) -> Iterator[str]:
+    opset = model.opset
     if node.domain == FUSED_DOMAIN:
         yield "It replaces these nodes:"
         body = node.attributes["body"].as_graph()
@@ -74,7 +77,7 @@ def _definition(project: Project, node: ir.Node, opset: int) -> Iterator[str]:
             names |= {value: f"v{len(names) - len(body.inputs) + i}" for i, value in enumerate(inner.outputs)}
             yield f"    {', '.join(names[v] for v in inner.outputs)} = {op_name(inner)}({', '.join(given)})"
     elif node.domain == TORCH_DOMAIN:
-        yield from _torch_definition(project, node)
+        yield from _torch_definition(project, model, node)
     elif schema := onnx_schema(node.op_type, opset, node.domain):
         yield f"ONNX defines it so (opset {schema.since_version}):"
         for line in inspect.cleandoc(schema.doc or "").splitlines():
@@ -87,15 +90,14 @@ def _definition(project: Project, node: ir.Node, opset: int) -> Iterator[str]:
         yield "ONNX does not define it. The test compares it with onnxruntime's."
 
 
-def _torch_definition(project: Project, node: ir.Node) -> Iterator[str]:
+def _torch_definition(project: Project, model: Model, node: ir.Node) -> Iterator[str]:
     import torch
     from torch._library.custom_ops import OPDEFS
 
-    from porttui.reference.custom_ops import register
+    from porttui.reference.custom_ops import torch_op
 
-    register(project)
-    namespace, name, overload = node.op_type.split(".")
-    yield f"PyTorch's schema: {getattr(getattr(getattr(torch.ops, namespace), name), overload)._schema}"
+    namespace, name, _ = node.op_type.split(".")
+    yield f"PyTorch's schema: {torch_op(node, model)._schema}"
     if (defined := OPDEFS.get(op_name(node))) is not None:
         try:
             text = textwrap.dedent(inspect.getsource(defined._init_fn))

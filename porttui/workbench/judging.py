@@ -57,16 +57,15 @@ def judge(
 ) -> Finding:
     """The first output that is wrong, or else the one nearest to its limit."""
     findings = []
-    for name, got, wanted in zip(names, actual, expected, strict=True):
-        comparison = compare(got, wanted, tolerance)
+    for name, got, wanted, noise in zip(names, actual, expected, case.noises(), strict=True):
+        comparison = compare(got, wanted, tolerance, noise)
         reason, text = ("", "") if comparison.match else _explain(name, got, wanted, comparison)
         findings.append(Finding(case, reason, text, name, comparison))
     return next((f for f in findings if f.reason), max(findings, key=_share_of_limit))
 
 
 def _share_of_limit(finding: Finding) -> float:
-    comparison = finding.comparison
-    return (comparison.error or 0.0) / comparison.limit if comparison and comparison.limit else 0.0
+    return finding.comparison.share if finding.comparison else 0.0
 
 
 def _explain(name: str, got: Array, wanted: Array, comparison: Comparison) -> tuple[str, str]:

@@ -17,7 +17,6 @@ from porttui.extensions.extension import is_setting
 from porttui.graph.model import Model
 from porttui.graph.nodes import operands
 from porttui.project import Project
-from porttui.reference.custom_ops import register
 from porttui.reference.fallback import fallback_for
 from porttui.reference.tensors import to_numpy, to_torch, torch_device
 from porttui.reference.walk import activations
@@ -51,7 +50,6 @@ def make_cases(project: Project, model: Model, nodes: Sequence[ir.Node]) -> Iter
 
 def samplers(project: Project, model: Model, nodes: Sequence[ir.Node]) -> Iterator["Sampler"]:
     progress.step("running the model on PyTorch, for the tensors that the op sees")
-    register(project)
     pending = set(nodes)
     with torch.no_grad():
         for node, inputs, _ in activations(model, model.inputs, project.device):

@@ -118,7 +118,7 @@ def draft_kernel(
     """`taken` holds the names that the project's kernels are registered under."""
     opset, op = model.opset, op_name(nodes[0])
     nodes = _alike(nodes, opset)
-    if copy := _copy(project, nodes, opset, taken):
+    if copy := _copy(project, model, nodes, taken):
         return copy
     by_formula: dict[Formula | None, list[ir.Node]] = defaultdict(list)
     signatures = distinct(nodes, opset)
@@ -140,7 +140,7 @@ def draft_kernel(
         "kernel.mojo",
         op=printable(" ".join(op.split())),
         folder=name,
-        header=header(project, nodes, opset),
+        header=header(project, model, nodes),
         remarks="".join(f"#     {remark}\n" for remark in signature.remarks),
         more_imports=_more_imports(signature),
         shape_function=shape_function(signature, manifest.name),
@@ -170,14 +170,14 @@ def _is_elementwise(project: Project, model: Model, node: ir.Node) -> bool:
     return next(samplers(project, model, [node])).is_elementwise()
 
 
-def _copy(project: Project, nodes: Sequence[ir.Node], opset: int, taken: set[str]) -> Draft | None:
+def _copy(project: Project, model: Model, nodes: Sequence[ir.Node], taken: set[str]) -> Draft | None:
     """Of the library's kernel for this op, if there is one."""
     node = nodes[0]
     inputs = [
         None if value is None else traced_input(value, example_type(value).shape) for value in operands(node)
     ]
     try:
-        outputs = [y for y in lower_node(node, inputs, opset, "mojo") if y is not None]
+        outputs = [y for y in lower_node(node, inputs, model.opset, "mojo") if y is not None]
     except (px.Declined, px.NeedsData):
         return None
     kernel = next((t.params["kernel"] for t in in_order(outputs) if t.op == "custom"), None)
@@ -189,7 +189,7 @@ def _copy(project: Project, nodes: Sequence[ir.Node], opset: int, taken: set[str
     sources = {file: rename.sub(rf"\1{NAME_PREFIX}", text) for file, text in sources.items()}
     op = op_name(node)
     sources[main] = fill(
-        "copy.mojo", op=op, header=header(project, nodes, opset), source=sources[main].rstrip()
+        "copy.mojo", op=op, header=header(project, model, nodes), source=sources[main].rstrip()
     )
     manifest = Manifest(op, main, NAME_PREFIX + kernel.name, copy_of=kernel.package.name)
     return Draft(manifest, _shared_files(kernel.package.name) | sources, "copy")
@@ -224,7 +224,7 @@ def draft_composition(project: Project, model: Model, nodes: Sequence[ir.Node], 
         "lowering.py",
         op=printable(" ".join(op.split())),
         folder=name,
-        header=header(project, nodes, model.opset),
+        header=header(project, model, nodes),
         formals=", ".join(formals),
         result=zeros[0]
         if len(zeros) == 1

@@ -10,12 +10,13 @@ from PIL import Image
 from screen.driving import screen
 from verifying import faults
 
+from porttui.checking.compare import compare
 from porttui.checking.pictures import heat_map
 from porttui.jobs import repro, run, use, verify
 from porttui.planning.port import open_port
 from porttui.prims.passes import dense
 from porttui.reference.walk import activations
-from porttui.verifying.judging import compare_closely, picks_equals
+from porttui.verifying.ties import picks_equals
 
 MODEL = """g (float[2,3,8,8] x) => (float[2,3,8,8] y) {
     ["/stem/Conv"] a = Conv<pads=[1,1,1,1]>(x, w1)
@@ -125,8 +126,8 @@ def test_one_bad_pixel_shows_beside_a_huge_channel():
     expected[0, 0, 0, 0] = 1000
     actual = expected.copy()
     actual[0, 5, 299, 150] += 0.05
-    assert compare_closely(actual, expected, None).worst_index == (0, 5, 299, 150)
-    assert not compare_closely(actual, expected, None).match
+    assert compare(actual, expected).worst_index == (0, 5, 299, 150)
+    assert not compare(actual, expected).match
     heat = heat_map(actual, expected, 1e-3)
     assert [(r, c) for r, row in enumerate(heat) for c, digit in enumerate(row) if digit > "4"] == [(15, 24)]
 

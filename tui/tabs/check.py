@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from porttui.checking.wording import figures
 from porttui.tui.look import HEIGHTS, check_mark, grid, heading, line, text
 from porttui.tui.snapshot import Json
 from porttui.tui.tabs.pictures import draw_frame
@@ -32,13 +33,12 @@ def draw(view: View) -> Iterator[RenderableType]:
         yield line("\n", ("r", "key"), " runs the hybrid and compares its outputs.")
         return
     yield heading("Outputs") + text(f"  against {run['reference']}, {run['build']} build", "faint")
-    ran_on_max = run["nodes"]["fallback"] < run["nodes"]["total"]
-    state = "stale" if run["stale"] else "pass" if ran_on_max else "untested"
+    state = "stale" if run["stale"] else "pass" if view.snapshot.has_evidence else "untested"
     yield grid(
         [
             check_mark(state if output["match"] or run["stale"] else "fail"),
             output["name"],
-            output["note"] or _error(output),
+            "; ".join(filter(None, [output["note"], figures(output)])),
         ]
         for output in run["outputs"][:40]
     )

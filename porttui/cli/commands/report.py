@@ -41,9 +41,18 @@ def _show(report: Result) -> None:
 
 
 def _next_command(report: Result) -> str:
+    for wrong in report["wrong_inputs"]:
+        return f"{'run' if wrong['stale'] else 'verify'} --inputs {shlex.quote(wrong['path'])}"
     for op in report["ops"]:
         if op["runs_on"] == "fallback":
             if op["pinned_by"]:
                 return f"use {shlex.quote(op['pinned_by'])} auto"
             return f"{'test' if op['kernel'] else 'scaffold'} {shlex.quote(op['op'])}"
-    return "profile" if all(op["check"] == "pass" for op in report["ops"]) else "run"
+    checks = {op["check"] for op in report["ops"]}
+    if checks - {"pass", "inconclusive"}:
+        return "run"
+    return (
+        "verify"
+        if checks != {"pass"} and report["results"].get("verify", {}).get("stale", True)
+        else "profile"
+    )

@@ -1,3 +1,5 @@
+import shlex
+
 import click
 
 from porttui.cli.printing import say
@@ -24,13 +26,19 @@ def _show(result: Result) -> None:
     say(f"{counts(result['nodes'])}; {plural(result['segments'], 'MAX segment')} ({result['build']} build).")
     for op in result["fallback"]:
         say(f"  {op['op']} is on the fallback: {op['reason']}", "red" if result["require_max"] else "")
-    # Green is for what ran on MAX.
-    good = "green" if result["nodes"]["fallback"] < result["nodes"]["total"] else ""
+    # Green is for what ran on MAX, where a fault would have shown.
+    unproven = result["unproven"] or 0
+    good = "green" if result["nodes"]["fallback"] + unproven < result["nodes"]["total"] else ""
     for output in result["outputs"]:
         say(compared(output["name"], output, result["reference"]), good if output["match"] else "bold red")
     for path in filter(None, [result["saved"], *result["pictures"]]):
         say(f"Saved {path}")
     if not result["match"]:
-        say("Next: `porttui verify` finds the first wrong op.")
+        again = f" --inputs {shlex.quote(result['inputs'])}" if result["inputs"] else ""
+        say(f"Next: `porttui verify{again}` finds the first wrong op.")
     elif not result["ok"]:
         say("--require-max is not met. Next: `porttui report` says what each op needs.", "bold red")
+    elif unproven:
+        cause = "a fault there would not have reached the outputs, as behind weights of zeros"
+        say(f"This proves nothing about {plural(unproven, 'node')}: {cause}.", "yellow")
+        say("Next: `porttui verify` checks each node alone.")

@@ -3,16 +3,17 @@ import shlex
 import click
 
 from porttui.cli.printing import say, show_table
-from porttui.cli.running import Result, finish, project_command, run_job
+from porttui.cli.running import Result, finish, project_command, run_job, user_path
 
 
 @project_command("verify")
 @click.option(
     "--optimised", "--optimized", is_flag=True, help="Also check the optimised build's fused segments."
 )
-def command(optimised: bool) -> None:
+@click.option("--inputs", metavar="FILE", help="Check on these inputs rather than the project's.")
+def command(optimised: bool, inputs: str | None) -> None:
     """Check every node, alone and in place, and name the first wrong one."""
-    finish(run_job("verify", optimised=optimised), _show)
+    finish(run_job("verify", optimised=optimised, inputs=user_path(inputs)), _show)
 
 
 def _show(result: Result) -> None:
@@ -22,6 +23,8 @@ def _show(result: Result) -> None:
         say("")
     good = "green" if result["passed"] else ""
     say(f"{result['summary']} ({result['build']} build).", good if result["ok"] else "bold red")
+    if result["tolerance"]:
+        say(f"port.toml sets the tolerance of the model's outputs to {result['tolerance']:g}.")
     if wrong := result["first_wrong"]:
         say(f"Module: {wrong['module'] or 'not recorded'}. Source: {wrong['source'] or 'not recorded'}.")
         name = shlex.quote(result["fused"]["pin"] if result["fused"] else wrong["node"])

@@ -1,0 +1,78 @@
+"""How far each element of a result may be from its reference. docs/debugging.md gives the reasons."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .blocks import Array, Block, blocks, gather, least, magnitudes
+from .noise import Noise
+
+# The error allowed, as a share of an element's own scale. Other dtypes must be equal.
+TOLERANCES = {"float64": 1e-7, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCES |= {"complex128": TOLERANCES["float64"], "complex64": TOLERANCES["float32"]}
+# A port may be this many times as noisy as the reference; and more, while that stays within the limit.
+NOISE_FACTOR = 4
+_MOST_HEADROOM = 64
+# Fewer elements than this can all be small by chance, so only measured noise can tell what they are owed.
+_FEW = 8
+# erf, tanh and their kin are right to a last digit of 1, however small their result.
+_ABSOLUTE = 2e-3
+_HALF_STEP = 2.0**-24
+_QUARTILE_SAMPLE = 2**12
+
+
+def output_tolerances(expected: Sequence[Array], tolerance: float | None) -> list[float | None]:
+    """A model's `tolerance` leaves signed integers exact, as they may be labels. Pixels are unsigned."""
+    return [None if y.dtype.kind in "bi" else tolerance for y in expected]
+
+
+class Limits:
+    def __init__(self, expected: Array, limit: float, noise: Noise | None, may_rise: bool) -> None:
+        """`expected` is squeezed. Only with `may_rise` can noise allow more than `limit` of the peak."""
+        self.limit, self.peak = limit, 0.0
+        squares = [np.zeros(size) for size in expected.shape]
+        for block in blocks(expected.shape):
+            sizes = magnitudes(expected[block])
+            self.peak = max(self.peak, float(sizes.max()))
+            gather(squares, block, np.square(sizes), np.add)
+        # An all-zero reference has no scale, so the limit is taken as absolute.
+        self.peak = self.peak or 1.0
+        self.rms = math.sqrt(squares[0].sum() / expected.size) or self.peak
+        counts = [expected.size // size for size in expected.shape]
+        usual = self.rms if noise is None else min(self.rms, _lower_level(expected))
+        self._scales = [
+            # A channel of zeros has no scale of its own.
+            np.where(total > 0, np.minimum(np.sqrt(total / count), usual), self.rms / 10)
+            if noise is not None or count >= _FEW
+            else np.full(len(total), usual)
+            for total, count in zip(squares, counts, strict=True)
+        ]
+        self.floor = _ABSOLUTE * min(limit, TOLERANCES["float32"]) * min(self.rms, 1)
+        self.floor += _HALF_STEP * (expected.dtype.name == "float16")
+        self._noise: list[Array] = []
+        # The most that any element is allowed, without noise and with it.
+        self.fixed = self.ceiling = max(limit * self.peak, self.floor)
+        if noise is not None and noise.typical:
+            factor = NOISE_FACTOR if limit else 1  # An integer's step is no estimate.
+            self.ceiling = max(self.ceiling, factor * noise.proven_largest * may_rise)
+            headroom = min(limit * self.rms / noise.typical, _MOST_HEADROOM)
+            self._noise = [
+                # The fewer the elements, the further their noise may have been underestimated.
+                np.minimum(profile * max(headroom, NOISE_FACTOR * (1 + _FEW / count)), self.ceiling)
+                for profile, count in zip(noise.profiles, counts, strict=True)
+            ]
+
+    def allowed(self, block: Block, sizes: Array) -> Array:
+        """The absolute error, for the block's elements of those magnitudes."""
+        own = self.limit * np.minimum(sizes + least(self._scales, block), self.peak)
+        measured = np.maximum(least(self._noise, block), self.floor) if self._noise else self.floor
+        found: Array = np.maximum(own, measured)
+        return found
+
+
+def _lower_level(expected: Array) -> float:
+    """The scale of the smaller elements, where huge ones such as a mask's fill lie in every channel."""
+    places = np.random.default_rng(0).integers(expected.size, size=_QUARTILE_SAMPLE)
+    sizes = magnitudes(expected.flat[places])
+    return 8 * float(np.quantile(sizes[sizes > 0], 0.25)) if sizes.any() else math.inf

@@ -1,0 +1,18 @@
+"""A comparison's JSON in words. The screen imports this, so it needs no numpy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_LIMITS = {"tolerance": " (set in port.toml)", "noise": " (the reference's own noise)"}
+
+
+def figures(found: Mapping[str, Any]) -> str:
+    """Such as "error 2.1e-06, limit 1e-04, PSNR 131 dB". An older release stored fewer fields."""
+    error = "not finite" if found["error"] is None else f"{found['error']:.1e}"
+    limit = f"{found['limit']:.1e}".replace(".0e", "e") if found["limit"] else "0"
+    parts = [f"error {error}", f"limit {limit}{_LIMITS.get(found.get('limit_from', ''), '')}"]
+    parts += (
+        [f"{ties:,} tied element{'s' * (ties > 1)} went the other way"] if (ties := found.get("ties")) else []
+    )
+    parts += [f"PSNR {found['psnr']:.0f} dB"] if found.get("psnr") is not None else []
+    return ", ".join(parts)

@@ -1,0 +1,97 @@
+"""Measure the reference's own noise, the cheapest way first. Only the later way imports torch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from porttui import progress
+from porttui.checking.blocks import Array
+from porttui.checking.compare import Comparison, judge
+from porttui.checking.limits import output_tolerances
+from porttui.checking.noise import Noise, rounded_anew
+from porttui.errors import PorttuiError
+from porttui.graph.model import Model
+
+if TYPE_CHECKING:
+    from porttui.reference.reruns import Reruns
+
+_NUDGES = 4
+_ROUNDINGS = 3
+# Drawing the last bit anew moves a value about twice as far as rounding it does.
+_ANEW = 0.5
+
+
+class Yardstick:
+    """For one set of inputs to a model, to a run of its nodes or to one node. It keeps what it measures."""
+
+    def __init__(
+        self,
+        model: Model,
+        device: str,
+        part: ir.Graph | ir.GraphView | ir.Node,
+        inputs: Sequence[Any],
+        expected: Sequence[Array],
+        original: Callable[[list[Any]], Sequence[Array]] | None = None,
+    ) -> None:
+        """`expected` comes from `original`, or else from the nodes on the fallback."""
+        self._model, self._device, self._part, self._original = model, device, part, original
+        self._inputs, self.expected = inputs, expected
+        self._noises = [Noise() for _ in expected]
+        self._measuring = self._measure()
+
+    def judge(self, actual: Sequence[Array], tolerance: float | None = None) -> list[Comparison]:
+        """With a model's `tolerance`, or a node's."""
+        is_model = self._part is self._model.graph
+        limits = output_tolerances(self.expected, tolerance) if is_model else [tolerance] * len(actual)
+        return judge(actual, self.expected, limits, self.measurements())
+
+    def noises(self) -> list[Noise]:
+        """All that can be measured, for a result that will be judged elsewhere."""
+        for _ in self._measuring:
+            pass
+        return self._noises
+
+    def measurements(self) -> Iterator[list[Noise]]:
+        yield self._noises
+        for _ in self._measuring:
+            yield self._noises
+
+    def _reruns(self) -> "Reruns":
+        from porttui.reference.reruns import Reruns
+
+        return Reruns(self._model, self._device, self._part)
+
+    def _add(self, rerun: Sequence[Array], plain: Sequence[Array], weight: float, raises_limit: bool) -> None:
+        for noise, changed, unchanged in zip(self._noises, rerun, plain, strict=True):
+            noise.add(changed, unchanged, weight, raises_limit)
+
+    def _measure(self) -> Iterator[None]:
+        # The model may branch on an input's last bit, so these only tell small channels from large ones.
+        run = self._original or self._reruns().plain
+        for seed in range(_NUDGES):
+            with suppress(PorttuiError):
+                nudged = [rounded_anew(x, seed) if hasattr(x, "dtype") else x for x in self._inputs]
+                self._add(run(nudged), self.expected, _ANEW, raises_limit=False)
+            yield
+        if self._part is self._model.graph:
+            progress.step("measuring the reference's own rounding noise")
+        with suppress(PorttuiError):
+            self._rerun_nodes()
+        yield
+
+    def _rerun_nodes(self) -> None:
+        """Each rerun is set against the same nodes' plain result, so that a wrong import is never noise."""
+        reruns, inputs = self._reruns(), self._inputs
+        if reruns.is_random():
+            return
+        plain = reruns.plain(inputs) if self._original else self.expected
+        self._add(wide := reruns.wide(inputs), plain, 1.0, raises_limit=True)
+        if self._original and self._model.kind == "onnx":  # onnxruntime approximates some functions.
+            self._add(wide, self.expected, 1.0, raises_limit=False)
+        for seed in range(_ROUNDINGS):
+            self._add(reruns.rounded_anew(inputs, seed), plain, _ANEW, raises_limit=True)
+        if tipped := reruns.tipped(inputs):
+            for index, noise in enumerate(self._noises):
+                noise.add_ties([results[index] for results in tipped], plain[index])
