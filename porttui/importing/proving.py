@@ -188,7 +188,7 @@ def _refusal(project: Project, program: Program, cause: str, hint: str, line: st
 def declared_at(project: Project, program: Program) -> str:
     """Where forward() starts, or else the model's file."""
     if isinstance(program.net, torch.jit.ScriptModule):
-        lines = (state.script_line(node) for node in program.net.forward.graph.nodes())
+        lines = (state.script_line(node) for node in program.net.graph.nodes())
         return next(filter(None, lines), str(project.model))
     code = getattr(inspect.unwrap(program.net.forward), "__code__", None)
     is_known = code is not None and is_models(code.co_filename)

@@ -91,9 +91,10 @@ class Model:
 
 
 def _owned(executable: Executable, inputs: Sequence[Buffer]) -> list[Buffer]:
-    """An output that is only a view of an input or a weight is copied, as the caller may write to it."""
-    schedule = executable.schedule
-    return [
-        result.copy() if slot.number < len(inputs) or slot.number in schedule.constants else result
-        for slot, result in zip(schedule.results, executable(*inputs), strict=True)
-    ]
+    """A view of an input, a weight or another output is copied, as the caller may write to it."""
+    schedule, results = executable.schedule, []
+    taken = {*range(len(inputs)), *schedule.constants}
+    for slot, result in zip(schedule.results, executable(*inputs), strict=True):
+        results.append(result.copy() if slot.number in taken else result)
+        taken.add(slot.number)
+    return results
