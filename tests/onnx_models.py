@@ -8,7 +8,7 @@ from porttui.project.reading import parse_project
 
 def save_onnx(path, text, weights=None, opset=18, **options):
     """Save a graph written in ONNX's text syntax."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1, "ai.onnx.ml": 3]>'
     model = onnx.parser.parse_model(f"{header}\n{text}")
     for name, array in (weights or {}).items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))

@@ -20,8 +20,8 @@ from porttui.graph.model import Arrays, Model
 from porttui.graph.nodes import KEPT_KEY, op_name
 from porttui.importing.examples import Examples, choose_examples
 from porttui.importing.faithful import Build, difference, find_wrong_ops
-from porttui.importing.generating import further_samples, generate
-from porttui.importing.proving import Call, call, declared_at, frozen_result, further_calls
+from porttui.importing.generating import generate
+from porttui.importing.proving import Call, declared_at, frozen_result, proven_calls
 from porttui.importing.specialising import specialise
 from porttui.importing.specs import InputSpec, Specs
 from porttui.importing.torchscript import traced_specs
@@ -81,26 +81,19 @@ def _left_out(program: Program) -> list[str]:
 
 
 def _import(project: Project, kind: str, program: Program, examples: Examples) -> Model:
-    # Running it first gives PyTorch's own words for inputs that do not fit.
-    first = None if examples.arrays is None else call(project, program, examples.arrays)
-    program.written = first.written if first else []
-    try:
-        exported, build = _translation(project, program, examples.specs)
-        graph = build({}, None)
-    except PorttuiError:
-        if first:  # State would be the real cause, and tracing does not name it.
-            further_calls(project, kind, first, further_samples(first.inputs))
-        raise
-    if first is None:
-        first = call(project, program, generate(graph.graph, examples.specs))
-        if first.written:
-            program.written = first.written
+    # Calls come first: they give PyTorch's own words for inputs that do not fit, and they name any state.
+    calls = [] if examples.arrays is None else proven_calls(project, kind, program, examples.arrays)
+    exported, build = _translation(project, program, examples.specs)
+    graph = build({}, None)
+    if not calls:
+        calls = proven_calls(project, kind, program, generate(graph.graph, examples.specs))
+        if program.written:
             exported, build = _translation(project, program, examples.specs)
             graph = build({}, None)
+    first = calls[0]
     progress.step("checking the import against PyTorch")
     if program.numbers:
         raise frozen_result(project, program, first, min(program.numbers, key=str))
-    calls = [first, *further_calls(project, kind, first, further_samples(first.inputs, graph.graph))]
     if len(first.outputs) != len(graph.graph.outputs) or not first.outputs:
         message = f"{declared_at(project, program)}: the model does not return a fixed set of tensors."
         raise PorttuiError(message, "Wrap it in a module that does.")

@@ -1,7 +1,7 @@
 """Call the original several times, and refuse it if one graph cannot stand for all of its calls."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -16,7 +16,7 @@ from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
 from porttui.importing import state
 from porttui.importing.building import Names
-from porttui.importing.generating import is_telling
+from porttui.importing.generating import further_samples, is_telling
 from porttui.importing.specs import InputSpec
 from porttui.project import Project
 from porttui.reference.custom_ops import is_models, user_code_error
@@ -82,8 +82,15 @@ def _named(result: Any) -> Arrays:
     return outputs
 
 
-def further_calls(project: Project, kind: str, first: Call, samples: Sequence[Arrays]) -> list[Call]:
-    """On a module of their own. `first` is another's first call, which must come out the same after them."""
+def proven_calls(project: Project, kind: str, program: Program, example: Arrays) -> list[Call]:
+    """One on the example, and more on seeded inputs. Sets `program.written`."""
+    first = call(project, program, example)
+    program.written = first.written
+    return [first, *_further_calls(project, kind, first)]
+
+
+def _further_calls(project: Project, kind: str, first: Call) -> list[Call]:
+    """On a module of their own, on which the first call must come out the same after them."""
     program = load_program(project, kind)
     calls, notes = list[Call](), list[dict[str, Any]]()
 
@@ -91,7 +98,7 @@ def further_calls(project: Project, kind: str, first: Call, samples: Sequence[Ar
         calls.append(call(project, program, inputs))
         notes.append(state.summaries(state.places(program)))
 
-    for sample in samples:
+    for sample in further_samples(first.inputs):
         with suppress(PorttuiError):  # The model may check its inputs' values.
             call_and_note(sample)
     usable = [found for found in calls if is_telling(found.outputs.values(), first.outputs.values())]

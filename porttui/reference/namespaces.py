@@ -19,9 +19,12 @@ from porttui.reference.watching import file_of, is_users, watching
 class _Namespace:
     # What the project's code has added to `sys.path` and `sys.modules`.
     paths: list[str] = field(default_factory=list)
-    names: set[str] = field(default_factory=set)
+    modules: dict[str, ModuleType] = field(default_factory=dict)
     # Its modules, while another project's are in their place.
     hidden: dict[str, ModuleType] = field(default_factory=dict)
+
+    def present(self) -> list[str]:
+        return [name for name, module in self.modules.items() if sys.modules.get(name) is module]
 
 
 _namespaces: dict[tuple[Path, Path], _Namespace] = defaultdict(_Namespace)
@@ -40,7 +43,7 @@ def users_code(project: Project) -> Iterator[None]:
     with _lock, mock.patch.object(sys, "dont_write_bytecode", True):
         for other in _namespaces.values():
             if other is not own:
-                other.hidden |= _take(name for name in other.names if not _is_found_in(folders, name))
+                other.hidden |= _take(name for name in other.present() if not _is_found_in(folders, name))
                 sys.path[:] = [entry for entry in sys.path if entry not in other.paths]
         callers = _take(name for name in _users_modules(sys.modules) if _is_shadowed_in(folders, name))
         sys.modules.update(own.hidden)
@@ -52,12 +55,12 @@ def users_code(project: Project) -> Iterator[None]:
             with watching(project):
                 yield
         finally:
-            own.names.update(_users_modules(sys.modules.keys() - names))
+            own.modules |= {name: sys.modules[name] for name in _users_modules(sys.modules.keys() - names)}
             own.paths = [p for p in dict.fromkeys(sys.path) if p in own.paths or p not in paths]
             own.paths = [p for p in own.paths if is_users(Path(p).absolute())]
             if callers:
                 tops = {name.partition(".")[0] for name in callers}
-                own.hidden = _take(name for name in own.names if name.partition(".")[0] in tops)
+                own.hidden = _take(name for name in own.present() if name.partition(".")[0] in tops)
                 sys.modules.update(callers)
 
 

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -23,6 +24,7 @@ _OURS = Path(__file__).resolve().parents[1]
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
 # Their versions are in every key, or they have no part in a model.
 _TOOLCHAIN = ("torch", "onnx", "onnx_ir", "onnxscript", "onnxruntime", "max", "mojo", "sympy", "porttui")
+_FINDERS = ("importlib", "_frozen_importlib_external", "importlib_metadata", "pkg_resources")
 _NATIVE_LOADERS = (("safetensors.torch", "safe_open"), ("safetensors", "safe_open"), ("torch.jit", "load"))
 
 
@@ -64,8 +66,7 @@ def _listen() -> None:
             return
         file = str(Path(path).absolute())
         if event != "open":
-            # Python lists each folder of its path to find modules, and again to find packages' metadata.
-            if not sys._getframe(1).f_globals.get("__name__", "").startswith(("importlib", "_frozen")):
+            if _is_the_models_doing(sys._getframe(1)):
                 _watching[-1].listed.add(file)
         elif arguments[2] & (os.O_WRONLY | os.O_RDWR):
             _opened[file] = ""
@@ -74,6 +75,18 @@ def _listen() -> None:
             _opened[file] = stamp(Path(file))
 
     sys.addaudithook(note)
+
+
+def _is_the_models_doing(frame: FrameType | None) -> bool:
+    """Python and PyTorch list each folder of `sys.path`, for modules and for packages' metadata."""
+    while frame is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package in (*_TOOLCHAIN, *_FINDERS):
+            return False
+        if package not in sys.stdlib_module_names:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _audited(function: Any) -> Any:
@@ -136,7 +149,7 @@ def paths_read(project: Project) -> list[Path]:
         paths = (Path(name) for name in names if not name.startswith(_SYSTEM))
         return [path for path in paths if is_users(path) and "__pycache__" not in path.parts]
 
-    read = [file for file in users(seen.files) if file.is_file()]
+    read = [file for file in users(seen.files) if file != project.model and file.is_file()]
     for file in read:
         if str(file) in _imported:
             is_edited = _imported[str(file)] != file_digest(file)

@@ -1,5 +1,6 @@
 """One convolutional PyTorch model with a dynamic batch and resolution: exported, served, and as a module."""
 
+import asyncio
 import contextlib
 import http.client
 import json
@@ -140,7 +141,7 @@ def ask(exported):
             response = connection.getresponse()
             content = response.read()
         length = int(response.getheader("Inference-Header-Content-Length", len(content)))
-        return response.status, json.loads(content[:length]), content[length:]
+        return response.status, json.loads(content[:length], parse_constant=pytest.fail), content[length:]
 
     command = [sys.executable, "-B", "-m", "convnet.server", "--port", str(port), "--max-request-mb", "0.05"]
     with subprocess.Popen(command, cwd=exported, stdout=subprocess.DEVNULL) as server:
@@ -176,6 +177,31 @@ def test_the_server_speaks_json_and_bytes(ask, net):
     np.testing.assert_allclose(np.frombuffer(tail, "f4").reshape(expected.shape), expected, atol=1e-5)
 
 
+def test_nan_comes_as_bytes_and_every_error_as_json(ask):
+    request = {
+        "inputs": [{"name": "image", "datatype": "FP32", "shape": [1, 3, 3, 3], "data": [np.nan] * 27}]
+    }
+    assert "binary_data_output" in ask("/v2/models/convnet/infer", request)[1]["error"]
+    status, _, tail = ask("/v2/models/convnet/infer", request | {"parameters": {"binary_data_output": True}})
+    assert status == 200 and np.isnan(np.frombuffer(tail, "f4")).any()
+
+
+async def test_a_fault_in_the_server_is_answered_in_the_protocols_form():
+    from porttui.standalone.server import application
+
+    scope = {
+        "type": "http",
+        "method": "GET",
+        "path": "/v2/models/porttui",
+        "headers": [],
+        "query_string": b"",
+    }
+    sent = asyncio.Queue()
+    with pytest.raises(AttributeError):  # Raised again after the answer, for the server's log.
+        await application(None, 0)(scope, None, sent.put)
+    assert sent.get_nowait()["status"] == 500 and json.loads(sent.get_nowait()["body"])["error"]
+
+
 def test_the_server_refuses_bad_requests(ask):
     good = {"name": "image", "datatype": "FP32", "shape": [1, 3, 3, 3], "data": [0] * 27}
     changes = [
@@ -185,6 +211,9 @@ def test_the_server_refuses_bad_requests(ask):
         {"shape": [1, 3, 3, -1]},
         {"shape": [1, 9, 3, 1]},
         {"data": [0]},
+        {"data": [[0] * 3] * 9},
+        {"data": [1e39] * 27},
+        {"data": [float("nan")] * 27},
         {"data": ["a"] * 27},
         {"parameters": {"binary_data_size": 108}},
     ]

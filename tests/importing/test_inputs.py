@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from safetensors.numpy import save_file
 from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.importing import load_model
+from porttui.importing.images import frames_in
 from porttui.importing.inputs import load_inputs, samples
 from porttui.importing.specs import parse_named_spec
 
@@ -97,14 +101,69 @@ def test_an_image_is_resized_only_on_request(tmp_path):
 
 
 def test_pixels_are_never_clipped_or_wrapped(tmp_path):
-    (tmp_path / "wide.pgm").write_bytes(b"P5 1 1 65535\n\x33\x00")
+    (tmp_path / "wide.pgm").write_bytes(b"P5 1 1 65535\n\x33\x33")
     assert load(tmp_path, negate("1,1"), 'inputs = "wide.pgm"')[1].inputs["x"] == pytest.approx(0.2)
     Image.new("F", (1, 1), 1000.0).save(tmp_path / "real.tif")
     with pytest.raises(PorttuiError, match=r"real\.tif .* 32 bits"):
         load(tmp_path, negate("1,1"), 'inputs = "real.tif"')
     Image.new("L", (1, 1), 200).save(tmp_path / "bright.png")
-    with pytest.raises(PorttuiError, match=r"bright\.png has pixels that i8\[1,1\] cannot hold"):
+    with pytest.raises(
+        PorttuiError, match=r"bright\.png has values up to 200, which an input of int8 cannot"
+    ):
         load(tmp_path, negate("1,1", "int8"), 'inputs = "bright.png"')
+
+
+def png(path, pixels):
+    """Of 16 bits, in grey or colour, which Pillow cannot write."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    height, width, channels = pixels.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {1: 0, 3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", header)
+        + chunk(b"IDAT", zlib.compress(rows))
+        + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_sixteen_bits_keep_their_values(tmp_path, channels):
+    png(tmp_path / "deep.png", pixels := np.random.default_rng(0).integers(500, 4000, (5, 6, channels)))
+
+    def read(kind, settings=""):
+        return load(tmp_path, negate(f"5,6,{channels}", kind), f'inputs = "deep.png"\n{settings}')[1].inputs[
+            "x"
+        ]
+
+    np.testing.assert_array_equal(read("int32"), pixels)
+    np.testing.assert_array_equal(read("float", "[images]\nscale = 1"), pixels)
+    np.testing.assert_allclose(read("float"), pixels / 65535, rtol=1e-6)
+    with pytest.raises(PorttuiError, match="cannot hold"):
+        read("int8")
+
+
+def test_a_palette_gives_its_labels_to_an_integer_input_and_its_colours_to_others(tmp_path):
+    labels = np.random.default_rng(0).integers(0, 5, (6, 6), np.uint8) * 2
+    colours = np.random.default_rng(1).integers(0, 256, (9, 3), np.uint8)
+    (image := Image.fromarray(labels)).putpalette(colours.tobytes())
+    image.save(tmp_path / "labels.png")
+    settings = 'inputs = "labels.png"\n[images]\nresize = true\nscale = 1'
+    np.testing.assert_array_equal(
+        load(tmp_path, negate("1,6,6", "int64"), settings)[1].inputs["x"][0], labels
+    )
+    larger = load(tmp_path, negate("12,12", "int64"), settings)[1].inputs["x"]
+    np.testing.assert_array_equal(larger, labels.repeat(2, 0).repeat(2, 1))
+    np.testing.assert_array_equal(load(tmp_path, negate("6,6,3"), settings)[1].inputs["x"], colours[labels])
+
+
+def test_frames_are_ordered_whatever_their_case(tmp_path):
+    for name in (names := ["frame1.png", "Frame2.PNG", "FRAME3.png", "frame10.png"]):
+        (tmp_path / name).touch()
+    assert [file.name for file in frames_in(tmp_path)] == names
 
 
 def test_generated_inputs_suit_their_readers(tmp_path):

@@ -53,13 +53,19 @@ def victims(port, fault, outputs):
     return list(filter(suits, port.plan))
 
 
-@contextmanager
 def planted(fault, name, reference):
-    lower, peak = Placement.lower, np.unravel_index(np.abs(reference).argmax(), reference.shape)
+    peak = np.unravel_index(np.abs(reference).argmax(), reference.shape)
+    return replaced(name, lambda y: fault(y, peak))
+
+
+@contextmanager
+def replaced(name, change):
+    """The node's first result goes through `change`."""
+    lower = Placement.lower
 
     def faulty(self, node, inputs, opset):
         first, *rest = lower(self, node, inputs, opset)
-        return [fault(first, peak) if node.name == name else first, *rest]
+        return [change(first) if node.name == name else first, *rest]
 
     with mock.patch.object(Placement, "lower", faulty):
         yield
