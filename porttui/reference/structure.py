@@ -62,7 +62,7 @@ def tensors_in(result: Any) -> list[tuple[Keys, torch.Tensor]]:
 
 
 def refilled(like: Any, tensors: Iterator[torch.Tensor], seen: dict[int, Any] | None = None) -> Any:
-    """`like` with new tensors, taken in the order of `tensors_in`. An object that holds none is not copied."""
+    """`like` with new tensors, taken in the order of `tensors_in`. An object with none is not copied."""
     seen = {} if seen is None else seen
     if isinstance(like, torch.Tensor):
         return torch.view_as_complex(next(tensors)) if like.is_complex() else next(tensors)

@@ -15,7 +15,7 @@ from porttui.planning.port import Port
 from porttui.prims.buffers import to_buffer
 from porttui.profiling.figures import speed_up
 from porttui.records.tools import TunedOp
-from porttui.running.steps import Segment
+from porttui.running.steps import Segment, as_array
 from porttui.runtime.compiler import CompileError, summarised
 from porttui.runtime.executable import KernelError
 from porttui.sessions import session_for

@@ -32,7 +32,8 @@ def test_one_percent_in_the_smallest_channel_is_caught_on_any_axis(tmp_path, see
     gains = draw.permutation(np.logspace(0, -4, shape[axis])) * 10.0 ** draw.integers(0, 4)
     gains = np.expand_dims(gains, [i for i in range(len(shape)) if i != axis]).astype(np.float32)
     weights = {"w": normal(32, shape[-1], seed=seed) / 6, "gains": gains}
-    text = f"g (float{[*shape[:-1], 32]} x) => (float{shape} y) {{ a = MatMul(x, w) b = Exp(a) y = Mul(b, gains) }}"
+    text = f"g (float{[*shape[:-1], 32]} x) => (float{shape} y)"
+    text += "{ a = MatMul(x, w) b = Exp(a) y = Mul(b, gains) }"
     save_onnx(tmp_path / "m.onnx", text, weights)
     model, yardstick = measured(project_of(tmp_path, "m.onnx"))
     right = walk.outputs(model, model.inputs)["y"]
