@@ -7,6 +7,7 @@ and bool tensors. Each is one of
     pass      every node ran on MAX, and the outputs are within the test's own tolerances
     declined  porttui said that it cannot, and why
     WRONG     it ran on MAX, and an output differs
+    ALARM     it is right, and so is onnxruntime, but `run` says that the two differ
     error     anything else
 FOLDER keeps a project for each test and the results so far, so an interrupted run resumes.
 """
@@ -31,6 +32,7 @@ from porttui.errors import PorttuiError
 from porttui.jobs import init
 from porttui.planning.port import open_port
 from porttui.running import Hybrid
+from porttui.running.checked import checked_run
 
 TYPES = (
     "FLOAT",
@@ -111,7 +113,14 @@ def on_max(test, folder):
 
 def check(test, folder):
     verdict, detail = on_max(test, folder)
-    return {"verdict": verdict, "detail": detail, "onnxruntime": passes_on_onnxruntime(test)}
+    has_reference = passes_on_onnxruntime(test)
+    if verdict == "pass" and has_reference:
+        port = open_port(folder)
+        outputs = checked_run(Hybrid(port), [port.model.inputs]).verdict["outputs"]
+        # No error without a match is NaN on both sides.
+        if notes := [y["note"] for y in outputs if not y["match"] and y["error"] != 0]:
+            verdict, detail = "ALARM", notes[0]
+    return {"verdict": verdict, "detail": detail, "onnxruntime": has_reference}
 
 
 def main():
@@ -128,11 +137,11 @@ def main():
         for test in load_model_tests(kind="node")
         if is_plain(test) and any(fnmatch.fnmatch(test.name, pattern) for pattern in arguments.patterns)
     }
-    retry = ("declined", "WRONG", "error") if arguments.retry else ()
+    retry = ("declined", "WRONG", "ALARM", "error") if arguments.retry else ()
     results = run_all(checks, arguments.folder / "results.jsonl", retry)
     totals = summarise(results)
     print(f"onnxruntime passes {sum(row.get('onnxruntime', False) for row in results.values())}")
-    return int(bool(totals["WRONG"] or totals["error"]))
+    return int(bool(totals["WRONG"] or totals["ALARM"] or totals["error"]))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Port pretrained models with the real commands, and measure what that costs.
 
-    python benchmarks/pretrained.py FOLDER MODELS [match] [first-run] [verify-memory] [pin-cost]
+    python benchmarks/pretrained.py FOLDER MODELS [match] [first-run] [warm-run] [verify-memory] [pin-cost]
 
-MODELS is a folder for benchmarks/models.py. `first-run` and `pin-cost` need an idle machine.
+MODELS is a folder for benchmarks/models.py. `first-run`, `warm-run` and `pin-cost` need an idle machine.
+`warm-run` takes turns with the porttui of the Python in $OTHER_PYTHON, if that is set.
 """
 
 import json
@@ -73,6 +74,22 @@ def first_run(root, models):
             print(f"ResNet-50's {label} run: {cost}, {found['compiled']} graphs compiled")
 
 
+def warm_run(root, models):
+    pythons = {"this": sys.executable, "other": os.environ.get("OTHER_PYTHON")}
+    for file in ("model.onnx", "traced.pt"):
+        model, seconds = prepare("resnet-50", models) / file, {}
+        for turn in range(7):
+            for name, python in filter(all, pythons.items()):
+                (folder := root / "warm" / name / file).mkdir(parents=True, exist_ok=True)
+                settings = f"[model]\npath = '{model}'\ninputs = '{model.with_name('inputs.npz')}'\n"
+                (folder / "port.toml").write_text(settings)
+                started = time.monotonic()
+                subprocess.run([python, *PORTTUI[1:], "run"], cwd=folder, capture_output=True, check=True)
+                seconds.setdefault(name, []).extend([time.monotonic() - started] if turn > 1 else [])
+        medians = ", ".join(f"{name} {statistics.median(times):.2f} s" for name, times in seconds.items())
+        print(f"ResNet-50's warm run, {file}: {medians}")
+
+
 def verify_memory(root, models):
     inputs = root / "batch-8.npz"
     np.savez(inputs, pixel_values=np.random.default_rng(0).standard_normal((8, 3, 224, 224), np.float32))
@@ -102,7 +119,13 @@ def pin_cost(root, models):
 
 
 def main():
-    parts = {"match": match, "first-run": first_run, "verify-memory": verify_memory, "pin-cost": pin_cost}
+    parts = {
+        "match": match,
+        "first-run": first_run,
+        "warm-run": warm_run,
+        "verify-memory": verify_memory,
+        "pin-cost": pin_cost,
+    }
     parser = parser_for(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", type=Path)

@@ -37,6 +37,10 @@ if __name__ == "__main__":
     torch.export.save(torch.export.export(net, example), "model.pt2")
 """
 ONNX = "g (float[2,8] x) => (float[2,8] y) {{ a = Gemm<transB=1>(x, w, b) y = {op}(a) }}"
+BODIES = {
+    "matrix::twice": "return 2 * x.load[width](index)",
+    "ai.onnx.ml::Binarizer": "return x.load[width](index).gt(threshold).cast[y.dtype]()",
+}
 FORMS = {"onnx": "model.onnx", "torchscript": "model.pt", "pt2": "model.pt2", "factory": "net.py:build"}
 
 
@@ -44,7 +48,7 @@ def start(folder, form, is_custom):
     """Returns the op that follows the linear layer."""
     np.savez(folder / "other.npz", x=normal(2, 8, seed=1))
     if form == "onnx":
-        text = ONNX.format(op="ai.onnx.ml.Scaler<scale=[2.0], offset=[0.0]>" if is_custom else "Tanh")
+        text = ONNX.format(op="ai.onnx.ml.Binarizer" if is_custom else "Tanh")
         save_onnx(folder / "model.onnx", text, {"w": normal(8, 8) / 3, "b": normal(8)})
     else:
         (folder / "net.py").write_text(SOURCE.format(op="twice" if is_custom else "torch.tanh"))
@@ -52,7 +56,7 @@ def start(folder, form, is_custom):
     if is_saved:
         subprocess.run([sys.executable, "-W", "ignore", "net.py"], cwd=folder, check=True)
     porttui(folder, "init", FORMS[form], *["--import", "net"] * (is_saved and is_custom))
-    return "Tanh" if not is_custom else "ai.onnx.ml::Scaler" if form == "onnx" else "matrix::twice"
+    return "Tanh" if not is_custom else "ai.onnx.ml::Binarizer" if form == "onnx" else "matrix::twice"
 
 
 @pytest.mark.parametrize("is_custom", [False, True], ids=["plain", "custom op"])
@@ -67,13 +71,12 @@ def test_every_command(tmp_path, form, is_custom):
     assert command("verify")["passed"] == 2 - is_custom
     assert command("bench", "--quick", "--rounds", "8")["sides"]["port"]["median_ms"] > 0
     assert command("profile", "--quick")["ops"]
-    assert command("tune", op)["ok"] if not is_custom else command("tune")["ok"]
+    assert command("tune")["ok"]
     assert (tmp_path / command("repro", "Gemm")["path"]).exists()
 
     kernel = tmp_path / command("scaffold", op)["path"]
     # Without its comments, which name the model's lines, the kernel is compiled once for all forms.
-    source = re.sub(r"\(\) +# TODO.*", "(2) * BODY", kernel.read_text())
-    source = re.sub(r"(?m)^ *#.*\n", "", source.replace("BODY", "x.load[width](index)"))
+    source = re.sub(r"(?m)^ *#.*\n", "", re.sub(r"return .*# TODO.*", BODIES.get(op, ""), kernel.read_text()))
     kernel.write_text(source + "\ndef broken(:\n")
     assert command("build", op, code=1)["kernels"][0]["reason"] == "compile"
     kernel.write_text(source)
