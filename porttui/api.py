@@ -19,7 +19,7 @@ from porttui.errors import PorttuiError
 from porttui.graph.nodes import spec, used_values
 from porttui.project.reading import from_home
 from porttui.reference.namespaces import users_code
-from porttui.reference.programs import Program, load_program
+from porttui.reference.programs import FlatModule, load_program
 from porttui.reference.structure import leaves, refilled, tensors_in
 from porttui.reference.tensors import to_torch, torch_device, torch_dtype
 from porttui.running import Hybrid, Port
@@ -161,7 +161,7 @@ class _Signature:
         }
         self._note_result(program, examples)
 
-    def _note_result(self, program: Program, tensors: list[torch.Tensor]) -> None:
+    def _note_result(self, program: FlatModule, tensors: list[torch.Tensor]) -> None:
         with torch.no_grad(), users_code(self._project):
             result = program.call(*(x.detach().to("cpu", copy=True) for x in tensors))
         blanks = (x.new_empty((0, 2)) for _, x in tensors_in(result))

@@ -16,11 +16,11 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 # most others need, the other worker has files that need none.
 FIRST = (
     "lowerings/test_on_max.py",
-    "workbench/test_wrong_kernels.py",
-    "workbench/test_templates.py",
+    "kernel_tests/test_wrong_kernels.py",
+    "scaffolding/test_templates.py",
     "screen/test_walkthrough.py",
     "prims/test_on_max.py",
-    "workbench/test_examples.py",
+    "kernel_tests/test_examples.py",
     "profiling/test_profile.py",
     "profiling/test_bench.py",
     "verifying/test_verify.py",

@@ -1,36 +1,31 @@
 """The self-test's inputs, and what the original model gives for them."""
 
-from typing import NamedTuple
-
 from porttui import progress
-from porttui.checking.noise import Noise
 from porttui.errors import PorttuiError
-from porttui.graph.model import Arrays
+from porttui.graph.model import Arrays, Model
 from porttui.importing.dynamic import example_sizes, resized
 from porttui.importing.inputs import samples
 from porttui.planning.port import Port
 from porttui.running.checked import reference_cases
 from porttui.running.dynamic import port_for
+from porttui.standalone.cases import SelfTestCase
 
 
-class Case(NamedTuple):
-    inputs: Arrays
-    expected: Arrays
-    # Of each output. The package has no reference with which to measure it.
-    noises: list[Noise]
-
-
-def selftest_cases(port: Port) -> tuple[list[Case], str]:
+def selftest_cases(port: Port) -> tuple[list[SelfTestCase], str]:
     """Those of `run`, then other sizes of the dynamic dimensions. Also, what the reference is."""
     from porttui.reference.original import load_original
 
     progress.step("running the reference")
     project, model = port.project, port.model
     original = load_original(project, model)
-    cases = [
-        Case(*case, original.yardstick(*case).noises())
-        for case in reference_cases(port, original, samples(project, model))
-    ]
+
+    def case(inputs: Arrays, expected: Arrays, sized: Model | None = None) -> SelfTestCase:
+        noises = original.yardstick(inputs, expected, sized).noises()
+        return SelfTestCase(
+            [inputs[name] for name in model.inputs], [expected[name] for name in model.output_names], noises
+        )
+
+    cases = [case(*call) for call in reference_cases(port, original, samples(project, model))]
     example = example_sizes(project, model)
     # Sizes that differ from each other too, in case the original branches on two being equal.
     others = [
@@ -41,8 +36,7 @@ def selftest_cases(port: Port) -> tuple[list[Case], str]:
     for sizes in {repr(sizes): sizes for sizes in others if sizes != example}.values():
         inputs = resized(project, model.inputs, sizes)
         try:
-            expected, sized = original(inputs), port_for(port, inputs).model
-            cases.append(Case(inputs, expected, original.yardstick(inputs, expected, sized).noises()))
+            cases.append(case(inputs, original(inputs), port_for(port, inputs).model))
         except PorttuiError:
             if set(sizes.values()) != {1}:
                 listed = ", ".join(f"{name} = {size}" for name, size in sizes.items())

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from porttui.exporting.cases import Case
 from porttui.exporting.library import kernels_named, lowering_sources, ops_source
 from porttui.exporting.source import model_source
 from porttui.exporting.statements import Translator
@@ -22,6 +21,7 @@ from porttui.prims.tensor import DTYPES
 from porttui.running import Hybrid
 from porttui.runtime.packages import copy_package
 from porttui.runtime.session import MODES
+from porttui.standalone.cases import SelfTestCase
 from porttui.standalone.files import FORMAT, seal
 from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, TEMPLATES, versions
 
@@ -105,18 +105,15 @@ def _save(path: Path, arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_data(
-    package: Path, exported: Port, weights: Arrays, cases: list[Case], reference: str
+    package: Path, exported: Port, weights: Arrays, cases: list[SelfTestCase], reference: str
 ) -> dict[str, Any]:
     """Returns the manifest, without its `build`."""
     project, model = exported.project, exported.model
     arrays = {
-        f"{index}.{side}.{position}": values[name]
+        f"{index}.{side}.{position}": array
         for index, case in enumerate(cases)
-        for side, values, names in (
-            ("inputs", case.inputs, list(model.inputs)),
-            ("outputs", case.expected, model.output_names),
-        )
-        for position, name in enumerate(names)
+        for side, values in (("inputs", case.inputs), ("outputs", case.expected))
+        for position, array in enumerate(values)
     }
     arrays |= {
         f"{index}.noise.{position}.{part}": array
@@ -129,8 +126,7 @@ def write_data(
         for (name, array), value in zip(model.inputs.items(), model.graph.inputs, strict=True)
     ]
     outputs = []
-    for name, value in zip(model.output_names, model.graph.outputs, strict=True):
-        example = cases[0].expected[name]
+    for name, value, example in zip(model.output_names, model.graph.outputs, cases[0].expected, strict=True):
         dims = dims_of(value) or [None] * example.ndim
         shape = [dim if isinstance(dim, int) else None for dim in dims]
         outputs.append({"name": name, "dtype": example.dtype.name, "shape": shape})

@@ -18,7 +18,7 @@ from porttui.graph.nodes import MODULE_KEY, TORCH_OP_KEY, op_name, origin, subgr
 from porttui.graph.signature import arguments
 
 FUSED_DOMAIN = "porttui.fused"
-Step = dict[str, Any]
+PatternNode = dict[str, Any]
 
 
 def _settings(node: ir.Node, opset: int) -> str:
@@ -34,7 +34,7 @@ def _constant(value: ir.Value) -> str | None:
     return repr(array.tolist()) if array.size == 1 or array.dtype.kind in "iu" else None
 
 
-def pattern_of(nodes: Sequence[ir.Node], opset: int) -> list[Step]:
+def pattern_of(nodes: Sequence[ir.Node], opset: int) -> list[PatternNode]:
     made = {v: {"step": i, "output": j} for i, node in enumerate(nodes) for j, v in enumerate(node.outputs)}
     outside: dict[ir.Value, int] = {}
 
@@ -77,7 +77,9 @@ def escaping(nodes: Sequence[ir.Node], read: Counter[ir.Value]) -> list[ir.Node]
     return [node for node in nodes[:-1] if any(read[value] > inside[value] for value in node.outputs)]
 
 
-def _match(steps: list[Step], last: ir.Node, opset: int) -> tuple[list[ir.Node], list[ir.Value]] | None:
+def _match(
+    steps: list[PatternNode], last: ir.Node, opset: int
+) -> tuple[list[ir.Node], list[ir.Value]] | None:
     """The occurrence that ends at `last`, and its inputs."""
     nodes, inputs = {len(steps) - 1: last}, dict[int, ir.Value]()
     for position, step in reversed(list(enumerate(steps))):
@@ -115,7 +117,7 @@ def apply_fusions(model: Model, extensions: Sequence[Extension]) -> Model:
     return model
 
 
-def fuse(model: Model, op: str, steps: list[Step]) -> Model:
+def fuse(model: Model, op: str, steps: list[PatternNode]) -> Model:
     """Changes the model's graph in place."""
     read, taken = readers(model), set[ir.Node]()
     for last in model.nodes:

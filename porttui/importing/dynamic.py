@@ -14,7 +14,7 @@ from porttui.graph.model import Arrays, Model
 from porttui.graph.nodes import cited
 from porttui.importing.from_onnx import read_onnx
 from porttui.importing.inputs import check_names
-from porttui.importing.loading import cached, load_model
+from porttui.importing.loading import cached, imported_at
 from porttui.importing.specialising import specialise
 from porttui.importing.specs import InputSpec, Specs
 from porttui.importing.weights import WeightFiles
@@ -26,7 +26,7 @@ def load_dynamic(project: Project) -> Model:
 
     The graph is tried at twice the example's sizes; if an op pins one of them, the error names it.
     """
-    static = load_model(project)
+    static = imported_at(project, None)
     if not project.dynamic:
         return static
     specs = _symbolic_specs(project, static)

@@ -29,7 +29,7 @@ from porttui.importing.translating import capture, name_weights, translate, tran
 from porttui.project import Project
 from porttui.reference.custom_ops import dependencies, user_code_error
 from porttui.reference.namespaces import users_code
-from porttui.reference.programs import Program, declared_tensors, load_program
+from porttui.reference.programs import FlatModule, declared_tensors, load_program
 from porttui.reference.tensors import to_numpy, to_torch, torch_dtype
 from porttui.text import plural
 
@@ -70,7 +70,7 @@ def import_torch(project: Project, kind: str, given: Arrays | None) -> tuple[Mod
     return model, dependencies(project)
 
 
-def _left_out(program: Program) -> list[str]:
+def _left_out(program: FlatModule) -> list[str]:
     """The parameters of forward() that are given no tensor."""
     forward = program.net.forward
     if hasattr(forward, "schema"):
@@ -80,7 +80,7 @@ def _left_out(program: Program) -> list[str]:
     return [name for name in names if name not in {given.partition(".")[0] for given in program.examples}]
 
 
-def _import(project: Project, kind: str, program: Program, examples: Examples) -> Model:
+def _import(project: Project, kind: str, program: FlatModule, examples: Examples) -> Model:
     # Calls come first: they give PyTorch's own words for inputs that do not fit, and they name any state.
     calls = [] if examples.arrays is None else proven_calls(project, kind, program, examples.arrays)
     exported, build = _translation(project, program, examples.specs)
@@ -133,7 +133,7 @@ def _made_faithful(model: Model, calls: list[Call], exported: Any, build: Build)
     return model
 
 
-def _translation(project: Project, program: Program, specs: Specs) -> tuple[Any, Build]:
+def _translation(project: Project, program: FlatModule, specs: Specs) -> tuple[Any, Build]:
     """The exported program, if there is one, and a function that makes the graph from it."""
     # Tracing sees only shapes and types, so no value can be baked in.
     blanks = [torch.zeros(spec.sizes, dtype=torch_dtype(np.dtype(spec.dtype))) for spec in specs.values()]
@@ -161,7 +161,7 @@ def _translation(project: Project, program: Program, specs: Specs) -> tuple[Any,
     return exported, build
 
 
-def _untraceable(project: Project, program: Program, error: Exception) -> PorttuiError:
+def _untraceable(project: Project, program: FlatModule, error: Exception) -> PorttuiError:
     other = (
         "",
         "PyTorch runs it, but torch.export cannot trace it. Rewrite that part, or make it a custom op.",
@@ -175,14 +175,14 @@ def _spec(tensor: torch.Tensor) -> InputSpec:
     return InputSpec(np.dtype(str(tensor.dtype).removeprefix("torch.")), dims)
 
 
-def _declared(program: Program) -> Specs:
+def _declared(program: FlatModule) -> Specs:
     """Only an exported program fixes its shapes. Others run on whatever their code accepts."""
     if program.exported is not None:
         return dict(zip(program.examples, map(_spec, declared_tensors(program.exported)), strict=True))
     return {name: InputSpec(None if t.is_meta else _spec(t).dtype) for name, t in program.examples.items()}
 
 
-def _own_examples(project: Project, program: Program) -> Examples | None:
+def _own_examples(project: Project, program: FlatModule) -> Examples | None:
     if not any(tensor.is_meta for tensor in program.examples.values()):
         arrays = {name: to_numpy(tensor) for name, tensor in program.examples.items()}
         for name, array in arrays.items():

@@ -1,7 +1,6 @@
 """From a project to its model, through the cache."""
 
 import gc
-import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,6 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock
 
 from porttui import progress
@@ -19,8 +17,6 @@ from porttui.graph.model import Arrays, Model
 from porttui.importing.cache import Digests, Entry
 from porttui.importing.formats import detect
 from porttui.importing.images import frames_in
-from porttui.importing.inputs import check_names
-from porttui.importing.specs import InputSpec, check_spec
 from porttui.project import Project
 from porttui.toolchain import version, versions
 
@@ -29,35 +25,10 @@ IMPORTER_VERSION = 2
 Importer = Callable[[str], tuple[Model, list[Path]]]
 
 
-def load_model(project: Project, inputs: Arrays | None = None) -> Model:
-    """The model, specialised to the project's example inputs or to `inputs`.
-
-    Only the first call imports it. Later ones load no torch and read no weights.
-    """
-    model = cached(project, None, lambda kind: _import(project, kind, None))
-    if inputs is None:
-        return model
-    check_names(
-        list(inputs), {name: InputSpec.of(array) for name, array in model.inputs.items()}, project.model
-    )
-    given = {name: np.asarray(inputs[name], order="C") for name in model.inputs}
-    for name, array in given.items():
-        check_spec(name, InputSpec(model.inputs[name].dtype), InputSpec.of(array), project.model)
-    if all(
-        array.tobytes() == model.inputs[name].tobytes() and array.shape == model.inputs[name].shape
-        for name, array in given.items()
-    ):
-        return model
-    shapes = [array.shape for array in given.values()]
-    if shapes != [array.shape for array in model.inputs.values()]:
-        from porttui.importing.dynamic import at_declared_sizes
-
-        declared = at_declared_sizes(project, model, given) if project.dynamic else None
-        model = declared or cached(project, shapes, lambda kind: _import(project, kind, given))
-    contents = [hashlib.sha256(array.tobytes()).hexdigest() for array in given.values()]
-    return replace(
-        model, inputs=given, inputs_are_generated=False, fingerprint=digest(model.fingerprint, contents)
-    )
+def imported_at(project: Project, given: Arrays | None) -> Model:
+    """The model at the sizes of `given`, or of the project's example."""
+    shapes = None if given is None else [array.shape for array in given.values()]
+    return cached(project, shapes, lambda kind: _import(project, kind, given))
 
 
 def _free_graphs(project: Project, kind: str) -> None:

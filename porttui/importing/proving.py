@@ -20,7 +20,7 @@ from porttui.importing.generating import further_samples, is_telling
 from porttui.importing.specs import InputSpec
 from porttui.project import Project
 from porttui.reference.custom_ops import is_models, user_code_error
-from porttui.reference.programs import Program, load_program
+from porttui.reference.programs import FlatModule, load_program
 from porttui.reference.structure import Attribute, Keys, leaves, tensors_in
 from porttui.reference.tensors import to_numpy, to_torch
 
@@ -38,7 +38,7 @@ class Call:
     is_random: bool
 
 
-def call(project: Project, program: Program, inputs: Arrays) -> Call:
+def call(project: Project, program: FlatModule, inputs: Arrays) -> Call:
     tensors = [to_torch(array).clone() for array in inputs.values()]
     args, kwargs = program.arguments(*tensors)
     try:
@@ -82,7 +82,7 @@ def _named(result: Any) -> Arrays:
     return outputs
 
 
-def proven_calls(project: Project, kind: str, program: Program, example: Arrays) -> list[Call]:
+def proven_calls(project: Project, kind: str, program: FlatModule, example: Arrays) -> list[Call]:
     """One on the example, and more on seeded inputs. Sets `program.written`."""
     first = call(project, program, example)
     program.written = first.written
@@ -179,7 +179,7 @@ class _ValueReads(torch.overrides.TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def frozen_result(project: Project, program: Program, first: Call, path: Keys) -> PorttuiError:
+def frozen_result(project: Project, program: FlatModule, first: Call, path: Keys) -> PorttuiError:
     with _ValueReads() as reads:
         call(project, program, first.inputs)
     what = f"returns a Python {type(first.constants.get(path, 0.0)).__name__}"
@@ -188,11 +188,11 @@ def frozen_result(project: Project, program: Program, first: Call, path: Keys) -
     return _refusal(project, program, cause, hint, reads.line)
 
 
-def _refusal(project: Project, program: Program, cause: str, hint: str, line: str = "") -> PorttuiError:
+def _refusal(project: Project, program: FlatModule, cause: str, hint: str, line: str = "") -> PorttuiError:
     return PorttuiError(f"{line or declared_at(project, program)}: the model {cause}.", hint)
 
 
-def declared_at(project: Project, program: Program) -> str:
+def declared_at(project: Project, program: FlatModule) -> str:
     """Where forward() starts, or else the model's file."""
     if isinstance(program.net, torch.jit.ScriptModule):
         lines = (state.script_line(node) for node in program.net.graph.nodes())

@@ -15,7 +15,7 @@ import torch
 
 from porttui.importing.origins import source_line
 from porttui.reference.custom_ops import is_models
-from porttui.reference.programs import Program
+from porttui.reference.programs import FlatModule
 from porttui.reference.structure import children
 from porttui.reference.watching import is_users
 
@@ -25,12 +25,12 @@ _TORCHS_OWN = frozenset(vars(torch.nn.Module()))
 Places = dict[str, tuple[Mapping[str, Any], str]]
 
 
-def is_saved(program: Program) -> bool:
+def is_saved(program: FlatModule) -> bool:
     """Whether it is TorchScript or a .pt2 file, which run no Python that could be followed."""
     return program.exported is not None or isinstance(program.net, torch.jit.ScriptModule)
 
 
-def places(program: Program) -> Places:
+def places(program: FlatModule) -> Places:
     """By the name that a message gives it."""
     found: Places = {}
     for path, module in () if is_saved(program) else program.net.named_modules():
@@ -133,7 +133,7 @@ def _loaded_names(code: CodeType) -> Mapping[int | None, Collection[str]]:
     return names
 
 
-def saved_writes(program: Program) -> Iterator[tuple[str, str]]:
+def saved_writes(program: FlatModule) -> Iterator[tuple[str, str]]:
     """What each of a saved program's writes to its module changes, and its line."""
     if program.exported is not None:
         buffers = program.exported.graph_signature.inputs_to_buffers

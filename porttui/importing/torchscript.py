@@ -19,7 +19,7 @@ from torch.fx import traceback as fx_traceback
 
 from porttui.importing.packed_weights import QUANTIZED_OPS, unpacked
 from porttui.importing.specs import InputSpec
-from porttui.reference.programs import Program
+from porttui.reference.programs import FlatModule
 
 
 def _number(x: Any) -> Any:
@@ -123,7 +123,7 @@ def _constant(node: Any) -> Any:
 
 
 class Interpreter(torch.nn.Module):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: FlatModule) -> None:
         super().__init__()
         self._held = [program]  # In a list, so that it is not registered as a submodule.
         self._paths = {id(module): path for path, module in program.net.named_modules()}

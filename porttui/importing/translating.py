@@ -23,7 +23,7 @@ from porttui.importing.complex_numbers import is_complex, on_parts, ruled_ops
 from porttui.importing.decompositions import DECOMPOSITIONS
 from porttui.importing.opaque import add_opaque
 from porttui.importing.torchscript import Interpreter, restore_origins
-from porttui.reference.programs import Program
+from porttui.reference.programs import FlatModule
 
 # The first with Attention and RMSNormalization, which then stay whole.
 OPSET = 23
@@ -41,14 +41,14 @@ def _registry() -> Any:
 
 
 def capture(
-    program: Program, inputs: Sequence[torch.Tensor], dynamic: Any = None
+    program: FlatModule, inputs: Sequence[torch.Tensor], dynamic: Any = None
 ) -> torch.export.ExportedProgram:
     """Trace the program into the ops that the exporter knows, and those that nothing decomposes."""
     return decomposed(as_written(program, inputs, dynamic))
 
 
 def as_written(
-    program: Program, inputs: Sequence[torch.Tensor], dynamic: Any = None
+    program: FlatModule, inputs: Sequence[torch.Tensor], dynamic: Any = None
 ) -> torch.export.ExportedProgram:
     """The ops that the program itself calls."""
     exported = program.exported
@@ -90,7 +90,7 @@ def _why_kept(node: Any, error: Exception) -> str:
 
 
 def _hide_wrapper(exported: torch.export.ExportedProgram) -> None:
-    """Module paths start at the user's module, not at the `Program` round it."""
+    """Module paths start at the user's module, not at the `FlatModule` round it."""
     for node in exported.graph.nodes:
         if stack := node.meta.get("nn_module_stack"):
             inner = {key: (path[4:], kind) for key, (path, kind) in stack.items() if path}
@@ -146,7 +146,7 @@ def name_weights(model: ir.Model, module: Any) -> None:
             value.name = name
 
 
-def translate_script(program: Program, inputs: Sequence[torch.Tensor]) -> ir.Model:
+def translate_script(program: FlatModule, inputs: Sequence[torch.Tensor]) -> ir.Model:
     """The deprecated exporter, which keeps branches and loops that depend on the data."""
     file: Any = io.BytesIO()
     args, kwargs = program.arguments(*inputs)

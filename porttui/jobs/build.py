@@ -7,12 +7,12 @@ from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Verdict, status
+from porttui.kernel_tests.building import build_for_gpu, build_shims, has_shim, unreadable, unusable
+from porttui.kernel_tests.choosing import choose, summary
+from porttui.kernel_tests.compiler import check_architecture
+from porttui.kernel_tests.sandbox import Sandbox
+from porttui.kernel_tests.trial import Trial
 from porttui.planning.report import refresh
-from porttui.workbench.building import build_for_gpu, build_shims, has_shim, unreadable, unusable
-from porttui.workbench.choosing import choose, summary
-from porttui.workbench.compiler import check_architecture
-from porttui.workbench.sandbox import Sandbox
-from porttui.workbench.trial import Trial
 
 
 def run(folder: Path, op: str | None = None, target: str | None = None) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def _for_this_machine(trials: list[Trial]) -> dict[Trial, Verdict]:
     built = build_shims([trial for trial in trials if has_shim(trial)], "exact")
     failures = {trial: result for trial, result in built.items() if isinstance(result, Verdict)}
     if in_graphs := [trial for trial in trials if trial not in built]:
-        from porttui.workbench.confirming import compile_graphs
+        from porttui.kernel_tests.confirming import compile_graphs
 
         with Sandbox() as sandbox:
             failures |= compile_graphs(in_graphs, sandbox, builtins=False)
@@ -53,7 +53,7 @@ def _for_gpu(trials: list[Trial], architecture: str) -> dict[Trial, Verdict]:
         if isinstance(trial.extension, MojoKernel):
             verdict = build_for_gpu(trial, architecture)
         else:
-            from porttui.workbench.confirming import compile_for_gpu
+            from porttui.kernel_tests.confirming import compile_for_gpu
 
             with Sandbox() as sandbox:
                 verdict = compile_for_gpu(trial, architecture, sandbox)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from porttui.errors import PorttuiError
 from porttui.extensions import Extension, apply_fusions, load_extensions
-from porttui.extensions.fusion import FUSED_DOMAIN, Step
+from porttui.extensions.fusion import FUSED_DOMAIN, PatternNode
 from porttui.extensions.verdicts import covered
 from porttui.graph.model import Model
 from porttui.graph.nodes import op_name, origin
@@ -18,8 +18,7 @@ from porttui.importing import load_model
 from porttui.planning.report import refresh
 from porttui.project import Project, load_project
 from porttui.project.editing import edit_choices
-from porttui.workbench.fusing import pattern_for, with_fusion
-from porttui.workbench.scaffolding import (
+from porttui.scaffolding.drafts import (
     draft_composition,
     draft_kernel,
     folder_name,
@@ -27,6 +26,7 @@ from porttui.workbench.scaffolding import (
     registered_names,
     write_folder,
 )
+from porttui.scaffolding.fusing import pattern_for, with_fusion
 
 
 def run(folder: Path, op: str, compose: bool = False, fuse: bool = False) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def run(folder: Path, op: str, compose: bool = False, fuse: bool = False) -> dic
 
 def scaffold(project: Project, op: str, compose: bool = False, fuse: bool = False) -> dict[str, Any]:
     extensions, plain = load_extensions(project), load_model(project)
-    model, kind, steps = apply_fusions(plain, extensions), "max" if compose else "mojo", list[Step]()
+    model, kind, steps = apply_fusions(plain, extensions), "max" if compose else "mojo", list[PatternNode]()
     if fuse:
         steps, members = pattern_for(plain, op)
         existing = next((e for e in extensions if e.manifest.steps == steps), None)

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from porttui import progress
-from porttui.workbench.libraries import start_early
+from porttui.kernel_tests.libraries import start_early
 
 
 def run(folder: Path, op: str | None = None, sanitize: bool = False) -> dict[str, Any]:
     if not sanitize:
         start_early(folder, op)
     # Imports are late so that they overlap that build, and do not hold up the first verdict.
-    from porttui.workbench.choosing import choose, summary
-    from porttui.workbench.testing import test_extensions
+    from porttui.kernel_tests.choosing import choose, summary
+    from porttui.kernel_tests.testing import test_extensions
 
     choice = choose(folder, op)
     kernels = test_extensions(choice.project, choice.model, choice.extensions, sanitize)

@@ -14,7 +14,7 @@ from porttui.importing.origins import FX_NODE_KEY
 from porttui.profiling.marks import Marks
 from porttui.project import Project
 from porttui.reference.fallback import GraphRunner
-from porttui.reference.programs import Program
+from porttui.reference.programs import FlatModule
 
 Run = Callable[[], object]
 OURS = "porttui's node-by-node version"
@@ -38,7 +38,7 @@ def node_by_node(project: Project, inputs: list[Any], marks: Marks | None) -> tu
     return lambda: runner(inputs), traced
 
 
-def op_by_op(project: Project, program: Program, inputs: list[Any], marks: Marks) -> tuple[Run, str]:
+def op_by_op(project: Project, program: FlatModule, inputs: list[Any], marks: Marks) -> tuple[Run, str]:
     """A run of a PyTorch program with ranges, and what it is a run of."""
     try:
         return _exported(program, load_model(project), inputs, marks), "the program's own ops, exported"
@@ -53,7 +53,7 @@ def _calls(exported: Any) -> dict[str, Any]:
     return {call.name: call for call in exported.graph.nodes if call.op == "call_function"}
 
 
-def _matched(program: Program, model: Model, inputs: list[Any]) -> tuple[Any, dict[str, list[str]]]:
+def _matched(program: FlatModule, model: Model, inputs: list[Any]) -> tuple[Any, dict[str, list[str]]]:
     """The program as a graph of the ops that it calls, and for each of those the nodes that it became.
 
     It is exported again as the import did. Our nodes name ops of the decomposed graph, which are not what
@@ -82,7 +82,7 @@ def _is_op(call: Any) -> bool:
     return isinstance(call.target, torch._ops.OpOverload)
 
 
-def _exported(program: Program, model: Model, inputs: list[Any], marks: Marks) -> Run:
+def _exported(program: FlatModule, model: Model, inputs: list[Any], marks: Marks) -> Run:
     exported, ours = _matched(program, model, inputs)
     if inputs and inputs[0].device.type != "cpu":
         exported = move_to_device_pass(exported, inputs[0].device)

@@ -23,7 +23,7 @@ from porttui.text import did_you_mean
 _FACTORY_HINT = "It must return (module, example_inputs), with the inputs as a tensor, a tuple or a dict."
 
 
-class Program(torch.nn.Module):
+class FlatModule(torch.nn.Module):
     """`net`, taking its tensor arguments in a row and returning its tensor results in a row."""
 
     def __init__(self, net: Any, args: Any, kwargs: Any, positional_names: list[str]) -> None:
@@ -81,14 +81,14 @@ def _input_name(path: Any, positional_names: list[str]) -> str:
     return ".".join(map(str, [first, *rest]))
 
 
-def load_program(project: Project, kind: str, written: Sequence[str] = ()) -> Program:
+def load_program(project: Project, kind: str, written: Sequence[str] = ()) -> FlatModule:
     """On the CPU, and in inference mode. `written` is the model's."""
     program = _load(project, kind)
     program.written = written
     return program
 
 
-def _load(project: Project, kind: str) -> Program:
+def _load(project: Project, kind: str) -> FlatModule:
     register(project)
     if kind == "python":
         with users_code(project), watching_for_missing(project):
@@ -112,7 +112,7 @@ def _unloadable(project: Project, text: str, cause: str) -> PorttuiError:
     return PorttuiError(f"{project.model} cannot be loaded: {cause}", hint)
 
 
-def _from_torchscript(project: Project) -> Program:
+def _from_torchscript(project: Project) -> FlatModule:
     script = torch.jit.load(project.model, map_location="cpu").eval()
     if not hasattr(script, "forward"):
         raise PorttuiError(f"{project.model} has no forward() method.", "Save a module that has one.")
@@ -128,7 +128,7 @@ def _from_torchscript(project: Project) -> Program:
         names.append(re.sub(r"\.\d+$", "", argument.name))
     names = names if len(set(names)) == len(names) else []
     count = sum(not argument.has_default_value() for argument in script.forward.schema.arguments[1:])
-    return Program(_frozen(script), [torch.empty((), device="meta")] * count, {}, names)
+    return FlatModule(_frozen(script), [torch.empty((), device="meta")] * count, {}, names)
 
 
 def _frozen(module: Any) -> Any:
@@ -137,7 +137,7 @@ def _frozen(module: Any) -> Any:
     return module
 
 
-def _from_exported(project: Project) -> Program:
+def _from_exported(project: Project) -> FlatModule:
     from torch.export.passes import move_to_device_pass
 
     # torch.export.load logs the real error, and raises one that points at the log.
@@ -155,7 +155,7 @@ def _from_exported(project: Project) -> Program:
     )
     signature = exported.module_call_graph[0].signature
     names = list(signature.forward_arg_names or []) if signature else []
-    program = Program(_frozen(exported.module()), args, kwargs, names)
+    program = FlatModule(_frozen(exported.module()), args, kwargs, names)
     program.exported = exported
     return program
 
@@ -180,7 +180,7 @@ def _blank(value: Any) -> Any:
     return torch.empty((), device="meta") if isinstance(value, torch.Tensor) else value
 
 
-def _from_factory(project: Project) -> Program:
+def _from_factory(project: Project) -> FlatModule:
     # Every process builds the model anew, and weights drawn at random must come out the same.
     random.seed(0)
     np.random.seed(0)
@@ -208,7 +208,7 @@ def _from_factory(project: Project) -> Program:
     else:
         parameters = inspect.signature(net.forward).parameters.values()
         names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    program = Program(
+    program = FlatModule(
         _frozen(net.eval().cpu()), args if isinstance(args, tuple | list) else [args], kwargs, names
     )
     if not program.examples:

@@ -21,14 +21,14 @@ def open_tested_port(folder: Path, inputs: Arrays | None = None) -> Port:
     """Like `open_port`, after testing the kernels that await a test, since passing decides where they run."""
     port = open_port(folder)
     if any(status.check in ("stale", "untested") for status in port.statuses.values()):
-        from porttui.workbench.testing import test_pending
+        from porttui.kernel_tests.testing import test_pending
 
         if test_pending(port.project, port.model):
             return open_port(folder, inputs)
     return port if inputs is None else open_port(folder, inputs)
 
 
-class Case(NamedTuple):
+class ReferenceCall(NamedTuple):
     inputs: Arrays
     # The original's outputs.
     expected: Arrays
@@ -36,14 +36,14 @@ class Case(NamedTuple):
 
 def reference_cases(
     port: Port, original: "Original", samples: list[Arrays], further: bool = True
-) -> list[Case]:
+) -> list[ReferenceCall]:
     """The samples and, with `further`, those seeded ones like the first that the original takes."""
-    cases = [Case(sample, original(sample)) for sample in samples]
+    cases = [ReferenceCall(sample, original(sample)) for sample in samples]
     made_up = further_samples(samples[0], port.model.graph) if further else []
     for sample in made_up:
         with suppress(PorttuiError):  # The model may check its inputs' values.
             if is_telling((outputs := original(sample)).values(), cases[0].expected.values()):
-                cases.append(Case(sample, outputs))
+                cases.append(ReferenceCall(sample, outputs))
     if made_up and len(cases) == len(samples):
         progress.notice("The original fails or gives NaN on made-up inputs, so only yours were checked.")
     return cases

@@ -19,7 +19,7 @@ from ..prims.tensor import Array, Tensor, dtype_named
 from ..runtime.compiler import summarised
 from ..runtime.session import Session
 from ..targets import CPU, Target
-from .cases import Case, cases
+from .cases import SelfTestCase, cases
 from .constants import write_constants
 from .errors import CompileFailed, InputError, raising
 from .files import FORMAT, WEIGHTS, cache_folder, check_seal, manifest, seal, sources_digest
@@ -98,7 +98,7 @@ class _Rehearsal:
         self._session, self._host = session, PackageSession(CPU, cache_folder())
         self._schedules: list[Schedule] = []
 
-    def schedules_for(self, weights: Weights, case: Case) -> list[Schedule]:
+    def schedules_for(self, weights: Weights, case: SelfTestCase) -> list[Schedule]:
         inputs = [px.placeholder(x.dtype, x.shape, x) for x in case.inputs]
         with evaluating(self):
             self._note(trace(weights, inputs))

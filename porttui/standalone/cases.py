@@ -9,21 +9,21 @@ from .files import CASES, check_seal, manifest
 from .weights import read_tensors
 
 
-class Case(NamedTuple):
+class SelfTestCase(NamedTuple):
     inputs: list[Array]
     expected: list[Array]
     # How far rounding moves each of those in the original itself.
     noises: list[Noise]
 
 
-def cases() -> list[Case]:
+def cases() -> list[SelfTestCase]:
     """The first is the example."""
     facts = manifest()
     check_seal(CASES, facts["selftest"]["seal"])
     arrays = read_tensors(CASES)
     inputs, outputs = range(len(facts["inputs"])), range(len(facts["outputs"]))
     return [
-        Case(
+        SelfTestCase(
             [arrays[f"{case}.inputs.{i}"] for i in inputs],
             [arrays[f"{case}.outputs.{i}"] for i in outputs],
             [_noise(arrays, f"{case}.noise.{i}.") for i in outputs],

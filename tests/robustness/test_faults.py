@@ -20,6 +20,7 @@ from porttui import toolchain
 from porttui.errors import PorttuiError
 from porttui.extensions.verdicts import Record, Verdict
 from porttui.jobs import report, use
+from porttui.kernel_tests import compiler, libraries
 from porttui.planning import port as planning
 from porttui.planning.checks import Check, record
 from porttui.planning.port import open_port
@@ -28,7 +29,6 @@ from porttui.planning.results import save_result
 from porttui.project.trust import trust
 from porttui.runtime import mojo
 from porttui.tui.snapshot import Snapshot, read_whole
-from porttui.workbench import compiler, libraries
 
 
 def mark_as_checked(folder):

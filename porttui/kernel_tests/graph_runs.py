@@ -13,6 +13,9 @@ from porttui.extensions import Extension, apply_fusions, load_extensions
 from porttui.extensions.extension import declared_type, results
 from porttui.graph.model import Model
 from porttui.importing import load_model
+from porttui.kernel_tests.cases import Case
+from porttui.kernel_tests.guarded import Array
+from porttui.kernel_tests.signatures import builtin_outputs
 from porttui.prims.buffers import device_named, to_array, to_buffer
 from porttui.prims.evaluation import evaluating
 from porttui.prims.passes.rewriting import inputs_of
@@ -23,9 +26,6 @@ from porttui.runtime.session import Session
 from porttui.sessions import session_for
 from porttui.targets import Target
 from porttui.timer import median_milliseconds
-from porttui.workbench.cases import Case
-from porttui.workbench.guarded import Array
-from porttui.workbench.signatures import builtin_outputs
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@ import re
 import pytest
 
 from porttui.jobs import build
+from porttui.kernel_tests import compiler, libraries
+from porttui.kernel_tests.compiler import Package
+from porttui.kernel_tests.stand_ins import is_users_own, lines_of, with_max, with_stand_ins
+from porttui.kernel_tests.testing import first_stage, second_stage
 from porttui.runtime import mojo
 from porttui.runtime.mojo import BuildFailed, diagnostic
 from porttui.toolchain import TEMPLATES
-from porttui.workbench import compiler, libraries
-from porttui.workbench.compiler import Package
-from porttui.workbench.stand_ins import is_users_own, lines_of, with_max, with_stand_ins
-from porttui.workbench.testing import first_stage, second_stage
 
 CONTEXT = "from max.gpu.host import DeviceContext\n"
 

@@ -1,66 +1,19 @@
-"""Test inputs with PyTorch's answers, kept between edits so that the fast loop imports no torch."""
+"""Cases are kept between edits, so that the fast loop imports no torch."""
 
 import pickle
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx_ir as ir
 
-from porttui import prims as px
-from porttui.checking.noise import Noise
-from porttui.extensions.extension import traced_input
 from porttui.files import digest, file_digest, folder_digest, read_json, write_atomically, write_json
 from porttui.graph.model import Model
-from porttui.graph.nodes import operands, spec, subgraphs
+from porttui.graph.nodes import subgraphs
+from porttui.kernel_tests.cases import Case
 from porttui.project import Project
+from porttui.reference.yardstick import Yardstick
 from porttui.toolchain import versions
-from porttui.workbench.guarded import Array
-from porttui.workbench.signatures import varied
-
-
-@dataclass
-class Case:
-    # "real", "random" (other values), "sizes" (other sizes too) or "attributes" (other attributes).
-    kind: str
-    label: str
-    node_name: str
-    # Elements in all the inputs.
-    size: int
-    shapes: str
-    # The dtype and shape of each input, None where one is left out; and of each output.
-    inputs: list[px.Type | None]
-    outputs: list[px.Type]
-    changes: dict[str, float] = field(default_factory=dict)
-    torch_milliseconds: float | None = None
-    file: Path = Path()
-
-    def __str__(self) -> str:
-        return f"{self.label} ({self.shapes})"
-
-    def arrays(self) -> tuple[list[Array | None], list[Array]]:
-        """The inputs, and the outputs that they should give."""
-        inputs, expected = pickle.loads(self.file.read_bytes())
-        return inputs, expected
-
-    def noises(self) -> list[Noise]:
-        """Of each of those outputs."""
-        return list(pickle.loads(self.file.with_suffix(".noise.pickle").read_bytes()))
-
-    def node(self, nodes: dict[str | None, ir.Node]) -> ir.Node:
-        return varied(nodes[self.node_name], self.changes)
-
-    def placeholders(self, node: ir.Node) -> list[px.Tensor | None]:
-        pairs = zip(operands(node), self.inputs, strict=True)
-        return [
-            None if value is None or kind is None else traced_input(value, kind.shape)
-            for value, kind in pairs
-        ]
-
-
-def shapes_text(arrays: Sequence[Array | None]) -> str:
-    return ", ".join(spec(array.dtype, array.shape) for array in arrays if array is not None)
 
 
 def load_cases(project: Project, model: Model, nodes: Sequence[ir.Node], folder: Path) -> list[Case]:
@@ -72,8 +25,7 @@ def load_cases(project: Project, model: Model, nodes: Sequence[ir.Node], folder:
     place = folder / digest(model.fingerprint, names, project.device, versions(), recipe)
     cases = _stored(place)
     if cases is None:
-        from porttui.reference.yardstick import Yardstick
-        from porttui.workbench.sampling import make_cases
+        from porttui.kernel_tests.sampling import make_cases
 
         for outdated in folder.glob("*"):
             if outdated != place:

@@ -1,10 +1,10 @@
 import pytest
 
 from porttui.jobs.scaffold import scaffold
+from porttui.kernel_tests import libraries
+from porttui.kernel_tests.choosing import choose
+from porttui.kernel_tests.trial import Trial
 from porttui.project import load_project
-from porttui.workbench import libraries
-from porttui.workbench.choosing import choose
-from porttui.workbench.trial import Trial
 
 
 class Bench:

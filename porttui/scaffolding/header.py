@@ -12,9 +12,9 @@ from porttui.extensions.naming import named_arguments
 from porttui.graph.model import Model
 from porttui.graph.nodes import TORCH_DOMAIN, describe, op_name, origin
 from porttui.graph.signature import onnx_schema
+from porttui.kernel_tests.signatures import distinct, settings
 from porttui.project import Project
 from porttui.text import plural, printable
-from porttui.workbench.signatures import distinct, settings
 
 _MAX_DEFINITION_LINES = 60
 _MAX_USES = 6

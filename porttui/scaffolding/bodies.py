@@ -16,8 +16,8 @@ from porttui.extensions.naming import identifiers, named_arguments
 from porttui.graph.nodes import op_name
 from porttui.graph.signature import onnx_schema
 from porttui.prims import Type
+from porttui.scaffolding.formula import Formula
 from porttui.toolchain import TEMPLATES
-from porttui.workbench.formula import Formula
 
 _INDEX_NAMES = {1: "i", 2: "ij", 3: "nij", 4: "ncij", 5: "ncdij"}
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from porttui.workbench import testing
-from porttui.workbench.testing import first_stage, second_stage
+from porttui.kernel_tests import testing
+from porttui.kernel_tests.testing import first_stage, second_stage
 
 CUSTOM_OPS = '''
 from typing import Optional

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from porttui.files import digest, file_digest, read_json, replacing, write_json
+from porttui.kernel_tests.compiler import Package, ShimSources, mojo_build
+from porttui.kernel_tests.stand_ins import is_users_own, lines_of, with_max, with_stand_ins
 from porttui.project.settings import results_folder
 from porttui.runtime.mojo import BuildFailed, BuildTooLong
 from porttui.toolchain import cache_folder, host_target, version
-from porttui.workbench.compiler import Package, ShimSources, mojo_build
-from porttui.workbench.stand_ins import is_users_own, lines_of, with_max, with_stand_ins
 
 # Only a quick build may use the stand-ins, as a real graph follows it.
 BuildKind = Literal["quick", "exact", "sanitized"]

@@ -31,15 +31,15 @@ from porttui.extensions.naming import identifier, named_arguments
 from porttui.files import PARTIAL
 from porttui.graph.model import Model
 from porttui.graph.nodes import describe, op_name, operands, subgraphs
+from porttui.kernel_tests.signatures import distinct
 from porttui.prims.tensor import DTYPES, in_order
 from porttui.project.settings import MANIFEST_NAME, Project
+from porttui.scaffolding.bodies import Signature, body, fill, shape_function
+from porttui.scaffolding.formula import Formula, formula_for
+from porttui.scaffolding.header import header
 from porttui.text import plural, printable
 from porttui.toolchain import KERNEL_LIBRARY, TEMPLATES
 from porttui.tracing import lower_node
-from porttui.workbench.bodies import Signature, body, fill, shape_function
-from porttui.workbench.formula import Formula, formula_for
-from porttui.workbench.header import header
-from porttui.workbench.signatures import distinct
 
 
 @dataclass
@@ -165,7 +165,7 @@ def _is_elementwise(project: Project, model: Model, node: ir.Node) -> bool:
     data = [value for value in operands(node) if value is not None and not is_setting(value)]
     if len({declared_type(value).shape for value in (*data, *results(node))}) > 1:
         return False
-    from porttui.workbench.sampling import samplers
+    from porttui.kernel_tests.sampling import samplers
 
     return next(samplers(project, model, [node])).is_elementwise()
 

@@ -11,11 +11,11 @@ import onnx_ir as ir
 from porttui import prims as px
 from porttui.extensions.extension import example_type, fixed_value, is_setting, results, traced_input
 from porttui.extensions.naming import identifiers, named_arguments
+from porttui.kernel_tests.shim import literal
+from porttui.kernel_tests.signatures import builtin_outputs, other_floats, varied
 from porttui.prims.elementwise import wide_dtype
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.tensor import in_order
-from porttui.workbench.shim import literal
-from porttui.workbench.signatures import builtin_outputs, other_floats, varied
 
 _FROM_MATH = ("exp", "log", "log1p", "sqrt", "sin", "cos", "atan", "tanh", "erf", "floor", "ceil")
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "and": "&", "or": "|", "xor": "^"}

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from porttui.extensions.verdicts import status
-from porttui.workbench.testing import first_stage
+from porttui.kernel_tests.testing import first_stage
 
 MODEL = """
 import torch

@@ -16,14 +16,14 @@ from porttui.errors import PorttuiError
 from porttui.extensions.extension import is_setting
 from porttui.graph.model import Model
 from porttui.graph.nodes import operands
+from porttui.kernel_tests.cases import Case, shapes_text
+from porttui.kernel_tests.guarded import Array
+from porttui.kernel_tests.signatures import one_per_family, other_floats, varied
 from porttui.project import Project
 from porttui.reference.fallback import fallback_for
 from porttui.reference.tensors import to_numpy, to_torch, torch_device
 from porttui.reference.walk import activations
 from porttui.timer import median_milliseconds
-from porttui.workbench.cases import Case, shapes_text
-from porttui.workbench.guarded import Array
-from porttui.workbench.signatures import one_per_family, other_floats, varied
 
 Given = list[Array | None]
 Made = tuple[Case, Given, list[Array]]

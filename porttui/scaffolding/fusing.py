@@ -5,7 +5,7 @@ import dataclasses
 import onnx_ir as ir
 
 from porttui.errors import PorttuiError
-from porttui.extensions.fusion import Step, escaping, fuse, pattern_of, readers
+from porttui.extensions.fusion import PatternNode, escaping, fuse, pattern_of, readers
 from porttui.graph.model import Model
 from porttui.graph.nodes import op_name, subgraphs, used_values
 from porttui.graph.selection import resolve
@@ -13,7 +13,7 @@ from porttui.graph.selection import resolve
 MAX_NODES = 200
 
 
-def pattern_for(model: Model, selector: str) -> tuple[list[Step], list[ir.Node]]:
+def pattern_for(model: Model, selector: str) -> tuple[list[PatternNode], list[ir.Node]]:
     """The pattern of MODULE or of FIRST..LAST, and the nodes that it was taken from."""
     first, dots, last = selector.partition("..")
     if dots:
@@ -49,7 +49,7 @@ def pattern_for(model: Model, selector: str) -> tuple[list[Step], list[ir.Node]]
     return steps, run
 
 
-def with_fusion(model: Model, name: str, steps: list[Step]) -> Model:
+def with_fusion(model: Model, name: str, steps: list[PatternNode]) -> Model:
     return fuse(dataclasses.replace(model, onnx=model.onnx.clone()), f"::{name}", steps)
 
 

@@ -7,13 +7,13 @@ from porttui import prims as px
 from porttui.extensions.composition import Composition
 from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Verdict
+from porttui.kernel_tests.direct import Shim
+from porttui.kernel_tests.libraries import BuildKind
+from porttui.kernel_tests.shim import build_shim, launches_on
+from porttui.kernel_tests.trial import Trial
 from porttui.runtime.mojo import BuildFailed, Diagnostic, diagnostic
 from porttui.runtime.packages import precompiled
 from porttui.toolchain import cache_folder
-from porttui.workbench.direct import Shim
-from porttui.workbench.libraries import BuildKind
-from porttui.workbench.shim import build_shim, launches_on
-from porttui.workbench.trial import Trial
 
 
 def compile_failure(diagnostics: list[Diagnostic]) -> Verdict:

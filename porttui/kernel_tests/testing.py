@@ -12,11 +12,11 @@ from porttui.extensions import Extension, apply_fusions, load_extensions
 from porttui.extensions.verdicts import Status, Verdict, covered, status
 from porttui.graph.model import Model
 from porttui.graph.selection import Selectors
+from porttui.kernel_tests.building import build_shims, has_shim, unusable
+from porttui.kernel_tests.direct import Shim, sanitizer_environment, test_directly
+from porttui.kernel_tests.sandbox import Sandbox
+from porttui.kernel_tests.trial import Trial
 from porttui.project import Project
-from porttui.workbench.building import build_shims, has_shim, unusable
-from porttui.workbench.direct import Shim, sanitizer_environment, test_directly
-from porttui.workbench.sandbox import Sandbox
-from porttui.workbench.trial import Trial
 
 
 def test_extensions(
@@ -71,7 +71,7 @@ def first_stage(trials: Sequence[Trial], sanitize: bool = False) -> None:
 def second_stage(trials: Sequence[Trial]) -> None:
     if not trials:
         return
-    from porttui.workbench.confirming import (  # Imports MAX, which the first verdict can spare.
+    from porttui.kernel_tests.confirming import (  # Imports MAX, which the first verdict can spare.
         compile_graphs,
         confirm,
     )

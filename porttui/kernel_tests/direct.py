@@ -14,16 +14,16 @@ from porttui.checking.compare import compare
 from porttui.errors import MISSING_TOOL, PorttuiError
 from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Verdict
+from porttui.kernel_tests import guarded
+from porttui.kernel_tests.cases import Case
+from porttui.kernel_tests.guarded import Array
+from porttui.kernel_tests.judging import Finding, judge
+from porttui.kernel_tests.sandbox import Died, Raised, Sandbox
+from porttui.kernel_tests.shim import Instance
+from porttui.kernel_tests.trial import Trial
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.tensor import in_order
 from porttui.runtime.mojo import Diagnostic, diagnostic
-from porttui.workbench import guarded
-from porttui.workbench.cases import Case
-from porttui.workbench.guarded import Array
-from porttui.workbench.judging import Finding, judge
-from porttui.workbench.sandbox import Died, Raised, Sandbox
-from porttui.workbench.shim import Instance
-from porttui.workbench.trial import Trial
 
 # What it means when a rerun that changes one thing gives another result. A race would explain the others.
 _SYMPTOMS = {

@@ -8,14 +8,14 @@ from porttui import progress
 from porttui.extensions import Extension
 from porttui.extensions.kernel import MojoKernel
 from porttui.extensions.verdicts import Verdict
+from porttui.kernel_tests import graph_runs
+from porttui.kernel_tests.building import compile_failure
+from porttui.kernel_tests.cases import Case
+from porttui.kernel_tests.graph_runs import Run
+from porttui.kernel_tests.judging import Finding, judge
+from porttui.kernel_tests.sandbox import Died, Raised, Sandbox
+from porttui.kernel_tests.trial import Trial
 from porttui.runtime.mojo import diagnostic
-from porttui.workbench import graph_runs
-from porttui.workbench.building import compile_failure
-from porttui.workbench.cases import Case
-from porttui.workbench.graph_runs import Run
-from porttui.workbench.judging import Finding, judge
-from porttui.workbench.sandbox import Died, Raised, Sandbox
-from porttui.workbench.trial import Trial
 
 COMPILE_SECONDS = 1800
 

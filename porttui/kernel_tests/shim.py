@@ -13,12 +13,12 @@ from porttui import prims as px
 from porttui.extensions.declarations import Declaration
 from porttui.extensions.kernel import MojoKernel
 from porttui.files import digest
+from porttui.kernel_tests.compiler import Package, mojo_build, package_name
+from porttui.kernel_tests.guarded import MESSAGE_BYTES
+from porttui.kernel_tests.libraries import BuildKind, remember, start_build
+from porttui.kernel_tests.stand_ins import with_max
 from porttui.runtime.mojo import BuildFailed
 from porttui.toolchain import TEMPLATES
-from porttui.workbench.compiler import Package, mojo_build, package_name
-from porttui.workbench.guarded import MESSAGE_BYTES
-from porttui.workbench.libraries import BuildKind, remember, start_build
-from porttui.workbench.stand_ins import with_max
 
 _ENTRY = """
 

@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from porttui.kernel_tests.compiler import SUPPORT_PACKAGE, Package, ShimSources
 from porttui.runtime.mojo import BuildFailed
 from porttui.toolchain import KERNEL_LIBRARY, TEMPLATES
-from porttui.workbench.compiler import SUPPORT_PACKAGE, Package, ShimSources
 
 Lines = dict[tuple[Path, int], str]
 

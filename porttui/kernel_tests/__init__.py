@@ -1,0 +1,1 @@
+"""Build the user's kernels, and test them against PyTorch."""

@@ -1,1 +1,0 @@
-"""Scaffold, build and test the user's kernels."""
