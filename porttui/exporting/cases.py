@@ -1,5 +1,7 @@
 """The self-test's inputs, and what the original model gives for them."""
 
+import numpy as np
+
 from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays, Model
@@ -26,6 +28,8 @@ def selftest_cases(port: Port) -> tuple[list[SelfTestCase], str]:
         )
 
     cases = [case(*call) for call in reference_cases(port, original, samples(project, model))]
+    if cases[1:] and all(all(map(np.array_equal, other.expected, cases[0].expected)) for other in cases[1:]):
+        progress.notice("The original gives the same outputs for all inputs, so the self-test proves little.")
     example = example_sizes(project, model)
     # Sizes that differ from each other too, in case the original branches on two being equal.
     others = [

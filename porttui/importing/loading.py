@@ -60,7 +60,8 @@ def cached(project: Project, variant: object, importer: Importer) -> Model:
             raise
         except Exception as error:  # A damaged file can trip any assumption about a graph.
             message = f"{project.model} cannot be imported: {root_cause(error)}"
-            raise PorttuiError(message, "The file may be damaged; export it again.") from error
+            hint = "The file may be damaged; export it again."
+            raise PorttuiError(message, "Report this with the model." if project.factory else hint) from error
         finally:
             progress.if_killed(None)
     if model is None:

@@ -110,6 +110,11 @@ def _further_calls(project: Project, kind: str, first: Call) -> list[Call]:
 
     # A counter or a growing list may tell only after many more calls.
     growing = {n: place for n, place in state.places(program).items() if notes[0].get(n) != notes[-1].get(n)}
+    for name, line in state.saved_writes(program):
+        if name in growing:
+            raise _refusal(
+                project, program, f"keeps state between calls: it changes `{name}`", _PASS_IT, line
+            )
     for name, use in (
         state.uses(growing, lambda: call(project, program, first.inputs)).items() if growing else ()
     ):

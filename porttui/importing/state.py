@@ -33,7 +33,11 @@ def is_saved(program: FlatModule) -> bool:
 def places(program: FlatModule) -> Places:
     """By the name that a message gives it."""
     found: Places = {}
-    for path, module in () if is_saved(program) else program.net.named_modules():
+    if is_saved(program):  # Its modules have no dicts to watch, so these are the values of the moment.
+        modules = list(program.net.modules())
+        keys = {name: name.rpartition(".")[2] for name, _ in saved_writes(program)}
+        return {name: ({key: [getattr(m, key, None) for m in modules]}, key) for name, key in keys.items()}
+    for path, module in program.net.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
             continue
         holders = [
@@ -44,8 +48,8 @@ def places(program: FlatModule) -> Places:
         if is_users(Path(names.get("__file__") or "")):
             holders += [("", names), (f"{type(module).__name__}.", vars(type(module)))]
         for prefix, holder in holders:
-            keys = (key for key in holder if key not in _TORCHS_OWN and not key.startswith("__"))
-            found |= {prefix + key: (holder, key) for key in keys}
+            own = (key for key in holder if key not in _TORCHS_OWN and not key.startswith("__"))
+            found |= {prefix + key: (holder, key) for key in own}
     return found
 
 

@@ -39,7 +39,8 @@ def run(folder: Path, optimised: bool = False, inputs: str | None = None) -> dic
         verification.add(*case)
     result = {**verification.result(), "inputs_are_generated": port.model.inputs_are_generated and not given}
     if inputs:
-        note_inputs(reported, Path(inputs), differs=not result["ok"])
+        faults = {wrong["node"]: wrong["detail"] for wrong in result["wrong"]}
+        note_inputs(reported, Path(inputs), not result["ok"], faults)
     if not is_other_shape:
         save_result(port, "verify", result)
     publish(reported)

@@ -52,11 +52,13 @@ def _entry(stored: dict[str, Any], node: ir.Node) -> tuple[str, Check]:
 def current_checks(port: Port) -> dict[ir.Node, Check]:
     stored = read_sealed(port.project.results / "checks.json")
     checks = {node: _current(port, stored, node) for node in port.plan}
-    if wrong := next((file for file, is_stale in wrong_inputs(port).items() if not is_stale), None):
-        doubt = Check(
-            "untested", f"the whole model differs from the reference on {port.project.shown(wrong)}", "run"
-        )
-        return {node: doubt if (c.check, c.by) == ("pass", "run") else c for node, c in checks.items()}
+    for wrong in (inputs for inputs in wrong_inputs(port) if not inputs.is_stale):
+        where = f"on {port.project.shown(wrong.path)}"
+        for node, check in checks.items():
+            if (fault := wrong.faults.get(node.name or "")) and check.check != "fail":
+                checks[node] = Check("fail", f"{fault}, {where}", "verify")
+            elif (check.check, check.by) == ("pass", "run"):
+                checks[node] = Check("untested", f"the whole model differs from the reference {where}", "run")
     return checks
 
 

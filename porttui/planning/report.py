@@ -16,7 +16,7 @@ from porttui.graph.nodes import attributes, describe, op_name, operands, origin
 from porttui.graph.selection import EVERYTHING, Selectors
 from porttui.planning.checks import CHECKS, Check, current_checks
 from porttui.planning.port import Port, open_port
-from porttui.planning.results import latest_results, wrong_inputs
+from porttui.planning.results import WrongInputs, latest_results, wrong_inputs
 from porttui.project.snapshot import NODES_FILE, REPORT_FILE, SNAPSHOT_FORMAT
 from porttui.text import did_you_mean, plural
 
@@ -55,7 +55,7 @@ def publish(port: Port, with_nodes: bool = False) -> Json:
         "kernels": [status.as_json() for status in port.statuses.values()],
         "notes": [*model.notes, *_unmatched_selectors(port), *_about_the_outputs(port, wrong)],
         "tolerance": port.project.tolerance,
-        "wrong_inputs": [{"path": str(path), "stale": is_stale} for path, is_stale in wrong.items()],
+        "wrong_inputs": [{"path": str(path), "stale": is_stale} for path, is_stale, _ in wrong],
         "results": latest_results(port),
     }
     row_of = {node: index for index, nodes in enumerate(rows) for node in nodes}
@@ -147,10 +147,10 @@ def _node(port: Port, node: ir.Node, check: Check) -> Json:
     }
 
 
-def _about_the_outputs(port: Port, wrong: dict[Path, bool]) -> Iterator[str]:
+def _about_the_outputs(port: Port, wrong: list[WrongInputs]) -> Iterator[str]:
     if tolerance := port.project.tolerance:
         yield f"port.toml sets the tolerance of the model's outputs to {tolerance:g}."
-    for path, is_stale in wrong.items():
+    for path, is_stale, _ in wrong:
         shown = port.project.shown(path)
         yield (
             f"The outputs differed on {shown} before the last change. `run --inputs` tries it again."

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
@@ -19,18 +19,30 @@ def save_result(port: Port, job: str, result: dict[str, Any]) -> None:
     )
 
 
-def note_inputs(port: Port, inputs: Path, differs: bool) -> None:
-    """Remember the inputs on which the port was wrong, since a later run on others would pass."""
+class WrongInputs(NamedTuple):
+    path: Path
+    # The port has changed since it was wrong on them.
+    is_stale: bool
+    # What `verify` found, by node.
+    faults: dict[str, str]
+
+
+def note_inputs(port: Port, inputs: Path, differs: bool, faults: dict[str, str] | None = None) -> None:
+    """Remember the inputs on which the port was wrong, since a later check on others would pass."""
     file = port.project.results / _WRONG_INPUTS
     with FileLock(file.with_suffix(".lock")):
-        known = {name: state for name, state in read_sealed(file).items() if name != str(inputs)}
-        write_sealed(file, known | ({str(inputs): port.state()} if differs else {}))
+        known = read_sealed(file)
+        state, earlier = known.pop(str(inputs), ("", {}))
+        if differs:
+            known[str(inputs)] = port.state(), faults or (earlier if state == port.state() else {})
+        write_sealed(file, known)
 
 
-def wrong_inputs(port: Port) -> dict[Path, bool]:
-    """Those that still exist, each with whether the port has changed since."""
-    known = read_sealed(port.project.results / _WRONG_INPUTS)
-    return {Path(name): state != port.state() for name, state in known.items() if Path(name).exists()}
+def wrong_inputs(port: Port) -> list[WrongInputs]:
+    """Those that still exist."""
+    known = read_sealed(port.project.results / _WRONG_INPUTS).items()
+    found = [WrongInputs(Path(name), state != port.state(), faults) for name, (state, faults) in known]
+    return [inputs for inputs in found if inputs.path.exists()]
 
 
 def latest_results(port: Port) -> dict[str, dict[str, Any]]:

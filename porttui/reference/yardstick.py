@@ -39,7 +39,7 @@ class Yardstick:
         self._model, self._device, self._part, self._original = model, device, part, original
         self._inputs, self.expected = inputs, expected
         self._noises = [Noise() for _ in expected]
-        self._measuring = self._measure()
+        self._taken = 0
 
     def judge(self, actual: Sequence[Array], tolerance: float | None = None) -> list[Comparison]:
         """With a model's `tolerance`, or a node's."""
@@ -49,13 +49,17 @@ class Yardstick:
 
     def noises(self) -> list[Noise]:
         """All that can be measured, for a result that will be judged elsewhere."""
-        for _ in self._measuring:
+        for _ in self.measurements():
             pass
         return self._noises
 
     def measurements(self) -> Iterator[list[Noise]]:
+        """What is known, and then more with each."""
         yield self._noises
-        for _ in self._measuring:
+        while self._taken <= _NUDGES:
+            self._taken += 1
+            with suppress(PorttuiError):
+                self._nudge(self._taken) if self._taken <= _NUDGES else self._rerun_nodes()
             yield self._noises
 
     def _reruns(self) -> "Reruns":
@@ -67,22 +71,15 @@ class Yardstick:
         for noise, changed, unchanged in zip(self._noises, rerun, plain, strict=True):
             noise.add(changed, unchanged, weight, raises_limit)
 
-    def _measure(self) -> Iterator[None]:
-        # The model may branch on an input's last bit, so these only tell small channels from large ones.
-        run = self._original or self._reruns().plain
-        for seed in range(_NUDGES):
-            with suppress(PorttuiError):
-                nudged = [rounded_anew(x, seed) if hasattr(x, "dtype") else x for x in self._inputs]
-                self._add(run(nudged), self.expected, _ANEW, raises_limit=False)
-            yield
-        if self._part is self._model.graph:
-            progress.step("measuring the reference's own rounding noise")
-        with suppress(PorttuiError):
-            self._rerun_nodes()
-        yield
+    def _nudge(self, seed: int) -> None:
+        """The model may branch on an input's last bit, so this only tells small channels from large ones."""
+        nudged = [rounded_anew(x, seed) if hasattr(x, "dtype") else x for x in self._inputs]
+        self._add((self._original or self._reruns().plain)(nudged), self.expected, _ANEW, raises_limit=False)
 
     def _rerun_nodes(self) -> None:
         """Each rerun is set against the same nodes' plain result, so that a wrong import is never noise."""
+        if self._part is self._model.graph:
+            progress.step("measuring the reference's own rounding noise")
         reruns, inputs = self._reruns(), self._inputs
         if reruns.is_random():
             return

@@ -92,6 +92,24 @@ def test_a_saved_programs_state_is_named(tmp_path, kind):
         load_model(project_of(tmp_path, "m.pt2", x=normal(4)))
 
 
+class Warming(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return -x if self.calls > 100 else x + 1
+
+
+def test_a_scripts_counter_is_named_before_it_tells(tmp_path):
+    torch.jit.script(Warming()).save(str(tmp_path / "m.pt"))
+    with pytest.raises(
+        PorttuiError, match=rf":{Warming.forward.__code__.co_firstlineno + 1}: .* `self.calls`"
+    ):
+        load_model(project_of(tmp_path, "m.pt", x=normal(4)))
+
+
 def test_an_optional_input_is_never_passed_over(tmp_path):
     torch.jit.script(Streaming()).save(str(tmp_path / "m.pt"))
     with pytest.raises(PorttuiError, match=r"gives mask, an optional input of .*test_proving\.py:\d+"):

@@ -99,6 +99,7 @@ def test_inputs_that_fail_stay_in_the_report_until_they_pass(tmp_path, rows):
         assert checks(tmp_path) == {"clips": "untested"}
         assert "DIFFER from the reference on bright.npz" in report.run(tmp_path)["notes"][0]
         assert verify.run(tmp_path, inputs=str(bright))["first_wrong"]["node"] == "clips"
+        assert verify.run(tmp_path)["ok"] and checks(tmp_path) == {"clips": "fail"}
     use.run(tmp_path, "clips", "torch")
     assert report.run(tmp_path)["wrong_inputs"] == [{"path": str(bright), "stale": True}]
     command(tmp_path, "verify", "--inputs", "bright.npz")
