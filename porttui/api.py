@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from porttui import progress
+from porttui.compat.pytorch import pytree
 from porttui.errors import PorttuiError
 from porttui.graph.nodes import spec, used_values
 from porttui.project.reading import from_home

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
+
+from porttui.compat.pytorch import decomposition_table, has_kernel, pytree, schema_of
 
 # Called with the op and its arguments.
 Rule = Callable[..., Any]
@@ -36,8 +37,8 @@ def on_parts(op: Any, otherwise: Callable[..., Any] | None) -> Callable[..., Any
         if name not in _KEPT and (name in ("complex", "polar") or _has_complex(args, kwargs)):
             if op.namespace in ("aten", "prims") and name in _RULES:
                 return _RULES[name](op, *args, **kwargs)
-            if otherwise is None and op in torch._decomp.decomposition_table:
-                return torch._decomp.decomposition_table[op](*args, **kwargs)
+            if otherwise is None and op in decomposition_table:
+                return decomposition_table[op](*args, **kwargs)
         return NotImplemented if otherwise is None else otherwise(*args, **kwargs)
 
     return decomposition
@@ -46,7 +47,7 @@ def on_parts(op: Any, otherwise: Callable[..., Any] | None) -> Callable[..., Any
 def ruled_ops() -> list[Any]:
     packets = [getattr(torch.ops.aten, name) for name in _RULES if hasattr(torch.ops.aten, name)]
     overloads = (getattr(packet, overload) for packet in packets for overload in packet.overloads())
-    return [op for op in overloads if torch._C._dispatch_has_kernel(op.name()) and not op._schema.is_mutable]
+    return [op for op in overloads if has_kernel(op.name()) and not schema_of(op).is_mutable]
 
 
 def _has_complex(*items: Any) -> bool:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 import torch
 
 from porttui.checking.compare import judge
+from porttui.compat.pytorch import OpOverload
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays, Model
 from porttui.importing.limits import MAX_KEPT_ROUNDS
@@ -51,7 +52,7 @@ def find_wrong_ops(
         if culprit is not None and culprit.name in kept:
             break  # It is off in PyTorch too: rounding that has built up, not a wrong op.
         confirmed = dict(kept)
-        if found is None or culprit is None or not isinstance(culprit.target, torch._ops.OpOverload):
+        if found is None or culprit is None or not isinstance(culprit.target, OpOverload):
             break
         reason = f"its ONNX translation differs from PyTorch ({found[1]})"
         kept |= {name: reason for name, node in nodes.items() if _call(node) == _call(culprit)}

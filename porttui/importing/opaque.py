@@ -5,8 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from torch.onnx._internal.exporter import _core
 
+from porttui.compat import exporter
+from porttui.compat.pytorch import schema_of
 from porttui.graph.nodes import KEPT_KEY, TORCH_DOMAIN
 from porttui.graph.signature import ARGUMENTS_KEY
 
@@ -17,7 +18,7 @@ def add_opaque(node: Any, values: dict[str, Any], graph: Any, reason: str | None
     """Translate an FX node. Its tensor arguments become inputs, and the others attributes."""
     inputs: list[ir.Value | None] = []
     listed = []
-    for position, formal in enumerate(node.target._schema.arguments):
+    for position, formal in enumerate(schema_of(node.target).arguments):
         given = (
             node.args[position]
             if position < len(node.args)
@@ -44,7 +45,7 @@ def add_opaque(node: Any, values: dict[str, Any], graph: Any, reason: str | None
     results = list(result) if isinstance(result, list | tuple) else [] if result is None else [result]
     outputs = [ir.Value(name=f"{node.name}__{index}") for index in range(len(results))]
     for output, example in zip(outputs, results, strict=True):
-        _core._set_shape_type(output, example, complex_to_float=True)
+        exporter.set_shape_and_type(output, example, complex_to_float=True)
     values[node.name] = outputs if result is None or isinstance(result, list | tuple) else outputs[0]
     if outputs:
         attributes = [
@@ -53,7 +54,7 @@ def add_opaque(node: Any, values: dict[str, Any], graph: Any, reason: str | None
         made = ir.Node(
             TORCH_DOMAIN, str(node.target), inputs, attributes, outputs=outputs, name=node.name, version=1
         )
-        _core._set_node_metadata(node, made)
+        exporter.set_origin(node, made)
         made.metadata_props.update(
             {ARGUMENTS_KEY: json.dumps(listed)} | ({KEPT_KEY: reason} if reason else {})
         )
@@ -71,7 +72,7 @@ def _kind(declared: str, given: Any) -> str:
 
 def _input(item: Any, values: dict[str, Any], graph: Any) -> ir.Value | None:
     if item is None or isinstance(item, torch.fx.Node):
-        found: ir.Value | None = _core._convert_fx_arg_to_onnx_arg(item, values, {})
+        found: ir.Value | None = exporter.onnx_argument(item, values, {})
         return found
     constant = ir.node("Constant", [], {"value": ir.tensor(item)})
     graph.append(constant)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from porttui.compat.pytorch import script_class_name
+
 _SMALLEST_SCALE = 6.1e-5
 
 
@@ -31,7 +33,7 @@ class Linear(NamedTuple):
         fitted = torch.where(high > low, (high - low) / steps, 0.1)
         scale, zero = fitted.clamp(min=_SMALLEST_SCALE).float(), (-low / fitted).round().float()
         codes = ((x * (1 / scale) + zero).round().clamp(0, 255) - 128).flatten(0, -2).to(torch.int8)
-        total = torch._int_mm(codes, self.weights) + (128 - zero).int() * self.column_sums
+        total = torch.ops.aten._int_mm(codes, self.weights) + (128 - zero).int() * self.column_sums
         if self.zeros is not None:
             total = total - codes.sum(1, keepdim=True, dtype=torch.int32) * self.zeros
         y: Tensor = total.float() * (scale * self.scales)
@@ -48,7 +50,7 @@ def unpacked(value: Any) -> Any:
     """A packed layer as plain tensors, which must be real ones here. Anything else stays as it is."""
     if isinstance(value, list) and any(isinstance(item, torch.ScriptObject) for item in value):
         return [unpacked(item) for item in value]
-    kind = value._type().name() if isinstance(value, torch.ScriptObject) else ""  # type: ignore[attr-defined]
+    kind = script_class_name(value)
     if kind == "CellParamsBase":
         *_, settings, layers = value.__getstate__()[0]
         return Cell(unpacked(layers[0]), unpacked(layers[1]), bool(settings and settings[0]))

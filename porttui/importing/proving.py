@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from porttui.checking.compare import compare
+from porttui.compat.pytorch import write_count
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
 from porttui.importing import state
@@ -60,7 +61,7 @@ def call(project: Project, program: FlatModule, inputs: Arrays) -> Call:
     written = [
         name
         for (name, array), x in zip(inputs.items(), tensors, strict=True)
-        if x._version or to_numpy(x).tobytes() != array.tobytes()
+        if write_count(x) or to_numpy(x).tobytes() != array.tobytes()
     ]
     outputs |= {
         f"{name}.after": to_numpy(x) for name, x in zip(inputs, tensors, strict=True) if name in written

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from porttui.compat.pytorch import OpOverload, schema_of, tensor_holders
 from porttui.importing.origins import source_line
 from porttui.reference.custom_ops import is_models
 from porttui.reference.programs import FlatModule
@@ -40,10 +41,7 @@ def places(program: FlatModule) -> Places:
     for path, module in program.net.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
             continue
-        holders = [
-            (f"self.{path}." if path else "self.", h)
-            for h in (vars(module), module._buffers, module._parameters)
-        ]
+        holders = [(f"self.{path}." if path else "self.", h) for h in (vars(module), *tensor_holders(module))]
         names = getattr(type(module).forward, "__globals__", {})
         if is_users(Path(names.get("__file__") or "")):
             holders += [("", names), (f"{type(module).__name__}.", vars(type(module)))]
@@ -142,7 +140,7 @@ def saved_writes(program: FlatModule) -> Iterator[tuple[str, str]]:
     if program.exported is not None:
         buffers = program.exported.graph_signature.inputs_to_buffers
         for node in program.exported.graph.nodes:
-            is_write = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+            is_write = isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable
             if is_write and (name := buffers.get(getattr(node.args[0], "name", ""))):
                 yield f"self.{name}", ":".join(source_line(node.meta.get("stack_trace") or "")).strip(":")
     elif isinstance(program.net, torch.jit.ScriptModule):

@@ -8,8 +8,6 @@ import io
 import operator
 import pickle
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,7 @@ import numpy as np
 import torch
 from torch.fx import traceback as fx_traceback
 
+from porttui.compat.pytorch import parse_schema, real_tensors, script_method, takes_numbers_as_tensors
 from porttui.importing.packed_weights import QUANTIZED_OPS, unpacked
 from porttui.importing.specs import InputSpec
 from porttui.reference.programs import FlatModule
@@ -63,12 +62,6 @@ _SYMBOLIC_OPS: dict[str, Any] = {
 }
 
 
-@contextmanager
-def _real_tensors() -> Iterator[None]:
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
-        yield
-
-
 def _is_size(value: Any) -> bool:
     """A number, or a constant int64 vector such as torch.tensor(x.shape)."""
     if not isinstance(value, torch.Tensor):
@@ -86,25 +79,25 @@ def _call_op(node: Any, args: list[Any]) -> Any:
     if node.kind() == "aten::_convolution":  # The tracer's spelling; the rest are cuDNN flags.
         return torch.ops.aten.convolution.default(*args[:9])
     if node.kind() in QUANTIZED_OPS:
-        with _real_tensors():
+        with real_tensors():
             args = [unpacked(argument) for argument in args]
         return QUANTIZED_OPS[node.kind()](*args)
     symbolic = any(isinstance(a, torch.SymInt | torch.SymFloat) for a in args)
     if symbolic and node.kind() in _SYMBOLIC_OPS and not any(isinstance(a, torch.Tensor) for a in args):
         return _SYMBOLIC_OPS[node.kind()](*args)
-    schema = torch._C.parse_schema(node.schema())
+    schema = parse_schema(node.schema())
     namespace, name = schema.name.split("::")
     op = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
     wanted = [index for index, argument in enumerate(schema.arguments) if str(argument.type) == "Tensor"]
     if wanted and all(_is_size(args[i]) for i in wanted) and torch.Tag.nondeterministic_seeded not in op.tags:
         # Arithmetic on boxed sizes is done now, and leaves nothing in the graph.
-        with _real_tensors():
+        with real_tensors():
             result = _invoke(
                 op, schema, [torch.as_tensor(a) if i in wanted else a for i, a in enumerate(args)]
             )
             if isinstance(result, torch.Tensor) and (result.ndim == 0 or _is_size(result)):
                 return result.item() if result.ndim == 0 else result
-    takes_numbers = torch._C._should_allow_numbers_as_tensors(name)
+    takes_numbers = takes_numbers_as_tensors(name)
     for index in wanted:
         if not isinstance(args[index], torch.Tensor) and (index == wanted[0] or not takes_numbers):
             dtype = {bool: torch.bool, float: torch.float32}.get(type(args[index]), torch.int64)
@@ -115,7 +108,7 @@ def _call_op(node: Any, args: list[Any]) -> Any:
 def _constant(node: Any) -> Any:
     if node.output().type().kind() == "FunctionType":
         return None
-    with _real_tensors():
+    with real_tensors():
         value = node.output().toIValue()
         # The tracer boxes Python scalars as 0-d int64 and float64 tensors.
         boxed = isinstance(value, torch.Tensor) and value.ndim == 0
@@ -141,7 +134,7 @@ class Interpreter(torch.nn.Module):
 
     def _call(self, module: Any, name: str, args: list[Any]) -> list[Any]:
         """Method calls are followed by hand, as inlining loses the names of ModuleList containers."""
-        method = module._c._get_method(name)
+        method = script_method(module, name)
         graph = method.inlined_graph if method.graph.findNode("prim::CallFunction") else method.graph
         self._stack.append((self._paths[id(module)], module.original_name))
         results = self._run(graph, [module, *args], {})

@@ -1,22 +1,19 @@
-"""From a PyTorch program to ONNX, through torch.onnx's own stages. These are private, so torch is pinned."""
+"""From a PyTorch program to ONNX, through torch.onnx's own stages."""
 
 import io
 import operator
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
-from unittest import mock
 
 import onnx
 import onnx_ir as ir
 import torch
 from onnxscript import opset18, version_converter
-from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.fx import traceback as fx_traceback
-from torch.fx.experimental import _config as shapes_config
-from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registration
-from torch.utils import _pytree as pytree
 
+from porttui.compat import exporter
+from porttui.compat.pytorch import OpOverload, pytree
 from porttui.errors import root_cause
 from porttui.graph.nodes import TORCH_DOMAIN
 from porttui.importing.complex_numbers import is_complex, on_parts, ruled_ops
@@ -33,7 +30,7 @@ _SCRIPT_OPSET = 20
 
 @cache
 def _registry() -> Any:
-    registry = _registration.ONNXRegistry.from_torchlib(OPSET)
+    registry = exporter.ONNXRegistry.from_torchlib(OPSET)
     # Its TopK would order equal elements otherwise than PyTorch does.
     del registry.functions["aten::sort"]
     registry.register_op(torch.ops.aten._int_mm.default, lambda a, b: opset18.MatMulInteger(a, b))
@@ -62,17 +59,17 @@ def as_written(
 
 
 def decomposed(exported: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
-    known = set(_decomp.get_onnx_implemented_overloads(_registry()))
-    table = _decomp.create_onnx_friendly_decomposition_table(known) | DECOMPOSITIONS
-    with shapes_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+    known = set(exporter.get_onnx_implemented_overloads(_registry()))
+    table = exporter.create_onnx_friendly_decomposition_table(known) | DECOMPOSITIONS
+    with exporter.size_oblivious():
         exported = exported.run_decompositions(table)
         # Apart, as the first round leaves no view that is written to.
         if any(map(_touches_complex, exported.graph.nodes)):
-            ops = [op for op in (*known, *table, *ruled_ops()) if isinstance(op, torch._ops.OpOverload)]
+            ops = [op for op in (*known, *table, *ruled_ops()) if isinstance(op, OpOverload)]
             exported = exported.run_decompositions({op: on_parts(op, table.get(op)) for op in ops})
-        _fx_passes.insert_type_promotion_nodes(exported.graph_module)
-        _fx_passes.remove_assertion_nodes(exported.graph_module)
-    return _remove_effect_tokens(exported) if exported.graph_signature.input_tokens else exported
+        exporter.insert_type_promotion_nodes(exported.graph_module)
+        exporter.remove_assertion_nodes(exported.graph_module)
+    return exporter.remove_effect_tokens(exported) if exported.graph_signature.input_tokens else exported
 
 
 def _touches_complex(node: Any) -> bool:
@@ -99,17 +96,16 @@ def _hide_wrapper(exported: torch.export.ExportedProgram) -> None:
 
 def translate(exported: Any, kept: Mapping[str, str], probes: Sequence[str] | None = None) -> ir.Model:
     """`kept` gives the FX nodes to leave as torch ops, with the reason. `probes` become the outputs."""
-    lower = _core._handle_call_function_node_with_lowering
     seen: dict[str, Any] = {}
 
     def handle(model: ir.Model, node: Any, values: dict[str, Any], **context: Any) -> None:
-        is_op = isinstance(node.target, torch._ops.OpOverload)
+        is_op = isinstance(node.target, OpOverload)
         reason = kept.get(node.name) if node.graph is exported.graph else None
         try:
             if reason is None:
                 # Constants are not shared between nodes, as a failed node's are never added.
                 context["constant_farm"] = {}
-                lower(model, node, values, **context)
+                exporter.translate_call(model, node, values, **context)
         except Exception as error:
             if not is_op:
                 raise
@@ -119,8 +115,8 @@ def translate(exported: Any, kept: Mapping[str, str], probes: Sequence[str] | No
         if node.graph is exported.graph:
             seen[node.name] = values[node.name]
 
-    with mock.patch.object(_core, "_handle_call_function_node_with_lowering", handle):
-        model: ir.Model = _core._exported_program_to_onnx_program(exported, registry=_registry()).model
+    with exporter.translating_calls_with(handle):
+        model: ir.Model = exporter.to_onnx(exported, registry=_registry()).model
     if probes is not None:
         model.graph.outputs.clear()
         model.graph.outputs.extend(seen[name] for name in probes)
@@ -151,7 +147,7 @@ def translate_script(program: FlatModule, inputs: Sequence[torch.Tensor]) -> ir.
     file: Any = io.BytesIO()
     args, kwargs = program.arguments(*inputs)
     names = list(program.examples)
-    with mock.patch.object(torch._C, "_jit_onnx_log"):  # On a failure, it prints the whole graph.
+    with exporter.without_script_log():
         torch.onnx.export(
             program.net,
             args,

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from porttui.compat import TESTED
 from porttui.errors import PorttuiError
 from porttui.profiling import nsight
 from porttui.profiling.marks import Marks
@@ -52,14 +53,19 @@ def _python(source: str, hint: str, expected: str | None = None) -> str:
     return _output([sys.executable, "-P", "-c", source], hint, expected)
 
 
+def _caveat(package: str) -> str:
+    is_tested = ".".join(version(package).split(".")[:2]) in TESTED[package]
+    return "" if is_tested else f"; this version is untested (tested: {', '.join(TESTED[package])})"
+
+
 def try_max() -> str:
     _python(_MAX, _REINSTALL, "6")
-    return f"{version('max')} starts a session on the CPU"
+    return f"{version('max')} starts a session on the CPU{_caveat('max')}"
 
 
 def try_torch() -> str:
     _python("import torch; print(int(torch.arange(4).sum()))", _REINSTALL, "6")
-    return f"{version('torch')} runs"
+    return f"{version('torch')} runs{_caveat('torch')}"
 
 
 def try_c_compiler(scratch: Path) -> str:
@@ -109,7 +115,7 @@ def try_ncu() -> str:
 def try_gpu(project: Project | None) -> str:
     hint = "A GPU needs a driver that MAX supports: see docs.modular.com/max/packages"
     if not (found := _python(_GPUS, hint).split()):
-        raise PorttuiError("MAX finds none, so ports run only on the CPU", hint)
+        raise PorttuiError("MAX finds none, so ports run only on the CPU{_caveat('max')}", hint)
     if project and int(project.device.partition(":")[2] or 0) >= len(found):
         message = f"port.toml asks for {project.device}, and MAX finds {len(found)}"
         raise PorttuiError(message, "GPUs are numbered from 0.")

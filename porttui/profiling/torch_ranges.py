@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.export.passes import move_to_device_pass
 
+from porttui.compat.pytorch import OpOverload, graph_inputs
 from porttui.errors import root_cause
 from porttui.graph.model import Model
 from porttui.graph.nodes import op_name, origin
@@ -79,7 +80,7 @@ def _matched(program: FlatModule, model: Model, inputs: list[Any]) -> tuple[Any,
 
 
 def _is_op(call: Any) -> bool:
-    return isinstance(call.target, torch._ops.OpOverload)
+    return isinstance(call.target, OpOverload)
 
 
 def _exported(program: FlatModule, model: Model, inputs: list[Any], marks: Marks) -> Run:
@@ -100,7 +101,7 @@ def _exported(program: FlatModule, model: Model, inputs: list[Any], marks: Marks
                 module.graph.call_function(switch, (marks.unit(title, "op", ours.get(call.name, [])),))
     module.recompile()
     args, kwargs = program.arguments(*inputs) if program.exported else (tuple(inputs), {})
-    flat = exported._graph_module_flat_inputs(args, kwargs)
+    flat = graph_inputs(exported, args, kwargs)
     module.forward(*flat)
     marks.leave()
     return lambda: module.forward(*flat)

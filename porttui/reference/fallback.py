@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from porttui.compat.pytorch import pytree
 from porttui.errors import PorttuiError, root_cause
 from porttui.graph.model import Model
 from porttui.graph.nodes import (
@@ -162,7 +163,7 @@ def _torch_op(node: ir.Node, model: Model, device: torch.device) -> Callable[...
             items = [_torch_input(tensors[index], argument["type"]) for index in argument["inputs"]]
             given[argument["name"]] = items if argument["kind"] == "variadic" else items[0]
         result = op(**given)
-        return [_onnx_output(item, device) for item in torch.utils._pytree.tree_leaves(result)]
+        return [_onnx_output(item, device) for item in pytree.tree_leaves(result)]
 
     return run
 
@@ -203,7 +204,7 @@ def _onnxruntime_op(node: ir.Node, model: Model, device: torch.device) -> Callab
             node=node.name,
         ) from None
     positions = [operands(node).index(value) for value in used_values(node)]
-    convert = torch.utils._pytree.tree_map_only
+    convert = pytree.tree_map_only
 
     def run(*tensors: Any) -> Tensors:
         arrays = runner(convert(torch.Tensor, to_numpy, [tensors[position] for position in positions]))

@@ -10,8 +10,8 @@ from unittest import mock
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
+from porttui.compat.pytorch import pytree
 from porttui.errors import PorttuiError, root_cause
 from porttui.project import Project
 from porttui.reference.custom_ops import import_file, register, user_code_error

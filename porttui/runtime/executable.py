@@ -5,6 +5,7 @@ from typing import Any
 
 from max.driver import Buffer
 
+from ..compat.modular import unchecked_execute
 from ..lifetimes import freed_after
 from ..prims.buffers import max_dtype
 from ..prims.program import Program
@@ -52,7 +53,7 @@ class Executable:
         freed = freed_after(uses, kept=(slot.number for slot in schedule.results))
         self._results = reads(schedule.results)
         self._steps = [
-            (call, model_of(call.program), reads(call.inputs), numbers)
+            (call, unchecked_execute(model_of(call.program)), reads(call.inputs), numbers)
             for call, numbers in zip(schedule.calls, freed, strict=True)
         ]
 
@@ -61,14 +62,11 @@ class Executable:
         if not all(buffer.is_contiguous for buffer in inputs):
             raise KernelError("an input Buffer is not contiguous", ())
         values = [*inputs, *self._start[len(inputs) :]]
-        for call, model, reads, finished in self._steps:
+        for call, execute, reads, finished in self._steps:
             if self.before_call is not None:
                 self.before_call(call)
             try:
-                # `execute` would first check each weight in Python, which takes 4 microseconds a buffer.
-                results = model._execute_device_tensors(
-                    [values[n] if to is None else values[n].view(*to) for n, to in reads]
-                )
+                results = execute([values[n] if to is None else values[n].view(*to) for n, to in reads])
             except (ValueError, RuntimeError) as error:
                 raise KernelError(_cause(error), call.labels) from error
             for slot, result in zip(call.outputs, results, strict=True):

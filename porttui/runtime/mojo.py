@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ..compat.modular import START_MOJO
 from ..errors import CHECK_FAILED, MISSING_TOOL, PorttuiError, raise_if_interrupted
 
 MAX_SECONDS = 300
@@ -20,8 +21,6 @@ import resource, sys
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_CPU, (int(sys.argv.pop(1)), resource.getrlimit(resource.RLIMIT_CPU)[1]))
 """
-# The compiler that was installed with this MAX, whether or not its command is on the PATH.
-_START = "from mojo._entrypoints import exec_mojo; sys.argv[0] = 'mojo'; exec_mojo()"
 # The cause is the last note of a trail of calls, which the default of 10 can cut off.
 _REPORTING = ["--diagnostic-format", "json", "--disable-warnings", "--max-notes-per-diagnostic", "200"]
 # How Mojo spells out the InputTensor or OutputTensor that the user wrote.
@@ -51,7 +50,7 @@ class BuildTooLong(BuildFailed):
 def run_mojo(arguments: Sequence[object]) -> subprocess.CompletedProcess[str]:
     if find_spec("mojo") is None:
         raise PorttuiError("The Mojo compiler was not found.", "Run: pip install mojo==1.2.0", MISSING_TOOL)
-    command = [sys.executable, "-P", "-c", _LIMITED + _START, *map(str, (MAX_SECONDS, *arguments))]
+    command = [sys.executable, "-P", "-c", _LIMITED + START_MOJO, *map(str, (MAX_SECONDS, *arguments))]
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
 
 

@@ -92,15 +92,15 @@ def _definition(project: Project, model: Model, node: ir.Node) -> Iterator[str]:
 
 def _torch_definition(project: Project, model: Model, node: ir.Node) -> Iterator[str]:
     import torch
-    from torch._library.custom_ops import OPDEFS
 
+    from porttui.compat.pytorch import custom_op_function, schema_of
     from porttui.reference.custom_ops import torch_op
 
     namespace, name, _ = node.op_type.split(".")
-    yield f"PyTorch's schema: {torch_op(node, model)._schema}"
-    if (defined := OPDEFS.get(op_name(node))) is not None:
+    yield f"PyTorch's schema: {schema_of(torch_op(node, model))}"
+    if (defined := custom_op_function(op_name(node))) is not None:
         try:
-            text = textwrap.dedent(inspect.getsource(defined._init_fn))
+            text = textwrap.dedent(inspect.getsource(defined))
         except (OSError, TypeError):
             text = ""
     else:

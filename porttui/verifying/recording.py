@@ -12,6 +12,7 @@ import numpy as np
 from max.dtype import DType
 from max.graph import DeviceRef, Graph, Module, StaticDim, TensorType, TensorValue, ops
 
+from porttui.compat.modular import identity
 from porttui.errors import PorttuiError
 from porttui.prims.in_max import add_graph
 from porttui.prims.program import Program
@@ -26,9 +27,9 @@ class _Recorder:
     def source(self, value: Any) -> str:
         if isinstance(value, TensorValue):
             if not self._names:
-                self._names = {x._mlir_value: f"inputs[{i}]" for i, x in enumerate(Graph.current.inputs)}
-            if value._mlir_value in self._names:
-                return self._names[value._mlir_value]
+                self._names = {identity(x): f"inputs[{i}]" for i, x in enumerate(Graph.current.inputs)}
+            if identity(value) in self._names:
+                return self._names[identity(value)]
         elif isinstance(value, TensorType):
             parts = (value.dtype, list(value.shape), value.device)
             return f"TensorType({', '.join(map(self.source, parts))})"
@@ -71,9 +72,9 @@ class _Recorder:
             variable = f"v{len(self.lines)}"
             self.lines.append(f"return [{call}]" if name == "output" else f"{variable} = ops.{name}({call})")
             if isinstance(result, list | tuple):
-                self._names |= {x._mlir_value: f"{variable}[{i}].tensor" for i, x in enumerate(result)}
+                self._names |= {identity(x): f"{variable}[{i}].tensor" for i, x in enumerate(result)}
             elif result is not None:
-                self._names[result._mlir_value] = variable
+                self._names[identity(result)] = variable
             return result
 
         return watched

@@ -169,5 +169,5 @@ def test_a_build_is_limited_by_cpu_time_not_by_the_clock(tmp_path, monkeypatch):
     )
     with pytest.raises(mojo.BuildTooLong, match="1 CPU seconds"):
         mojo.compile_mojo(["build", tmp_path / "main.mojo", "-o", tmp_path / "out"], {tmp_path: tmp_path})
-    monkeypatch.setattr(mojo, "_START", "import time; time.sleep(1.5)")
+    monkeypatch.setattr(mojo, "START_MOJO", "import time; time.sleep(1.5)")
     assert mojo.run_mojo([]).returncode == 0

@@ -92,7 +92,7 @@ def test_a_damaged_shim_is_built_again(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("ending", ["kill -KILL $$", "echo No space left on device; exit 1"])
 def test_a_compiler_that_is_stopped_does_not_fail_the_kernel(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(mojo, "_START", f"import os; os.execlp('sh', 'sh', '-c', {ending!r})")
+    monkeypatch.setattr(mojo, "START_MOJO", f"import os; os.execlp('sh', 'sh', '-c', {ending!r})")
     with pytest.raises(PorttuiError, match=r"SIGKILL|No space"):
         shim = compiler.ShimSources("", [compiler.Package(tmp_path, {})], {})
         compiler.mojo_build(shim, tmp_path, tmp_path / "out", [])
