@@ -21,6 +21,7 @@ from commands import parser_for, porttui
 
 from porttui.checking.compare import compare
 from porttui.jobs import init, report, run, use
+from porttui.records import as_json
 
 FORMATS = ("model.onnx", "legacy.onnx", "traced.pt", "model.pt", "model.pt2")
 
@@ -40,9 +41,9 @@ def in_process(model, project, on_torch):
         init.run(project, str(model), str(model.with_name("inputs.npz")))
     if on_torch:
         use.run(project, "*", "torch")
-    return report.run(project), run.run(
-        project, outputs=str(project / "outputs.npz"), require_max=not on_torch
-    )
+    reported = report.run(project)
+    ran = run.run(project, outputs=str(project / "outputs.npz"), require_max=not on_torch)
+    return as_json(reported), as_json(ran)
 
 
 def by_commands(model, project, on_torch):

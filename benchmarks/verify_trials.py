@@ -34,8 +34,8 @@ def project(root, model):
 def unharmed(root, model):
     result = verify.run(project(root, model))
     return {
-        "verdict": "pass" if result["ok"] else "ALARM",
-        "detail": f"{result['summary']} {result['wrong'][:1]}",
+        "verdict": "pass" if result.ok else "ALARM",
+        "detail": f"{result.summary} {result.wrong[:1]}",
     }
 
 
@@ -44,7 +44,7 @@ def trial(root, model, seed):
     outputs = {node: given[0].numpy() for node, _, given in activations(port.model, port.model.inputs, "cpu")}
     node = random.Random(seed).choice(faults.victims(port, fault, outputs))
     with faults.planted(fault, node.name, outputs[node]):
-        named = [wrong["node"] for wrong in verify.run(port.project.folder)["wrong"]]
+        named = [wrong.node for wrong in verify.run(port.project.folder).wrong]
     return {
         "verdict": "pass" if named == [node.name] else "MISSED",
         "detail": f"{fault.__name__} in {node.name}: {named}",

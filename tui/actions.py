@@ -42,7 +42,7 @@ def _testable(view: View) -> str | None:
 
 
 def _any_kernel(view: View) -> str | None:
-    return _project(view) or (None if view.snapshot.report["kernels"] else "the project has no kernels yet")
+    return _project(view) or (None if view.snapshot.report.kernels else "the project has no kernels yet")
 
 
 def _module(view: View) -> str | None:
@@ -55,12 +55,13 @@ def _node(view: View) -> str | None:
 
 
 def _source(view: View) -> str | None:
-    return _node(view) or (None if view.node["file"] else "the model file does not record its Python lines")
+    has_line = view.node and view.node.file
+    return _node(view) or (None if has_line else "the model file does not record its Python lines")
 
 
 def _finished(view: View) -> str | None:
     return _project(view) or (
-        None if view.snapshot.report["torch_free"] else "some ops still run on the fallback"
+        None if view.snapshot.report.torch_free else "some ops still run on the fallback"
     )
 
 
@@ -75,7 +76,7 @@ def _any_on_max(view: View) -> str | None:
 
 
 def _pictures(view: View) -> str | None:
-    has_frames = view.snapshot.result("run").get("frames")
+    has_frames = view.snapshot.run and view.snapshot.run.frames
     return _project(view) or (None if has_frames else "no run has given an image or a video yet")
 
 

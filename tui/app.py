@@ -19,6 +19,8 @@ from textual.widget import Widget
 from porttui.errors import PorttuiError
 from porttui.project import FILE_NAME, load_project
 from porttui.project.trust import code_needing_consent
+from porttui.records import read
+from porttui.records.kernels import Kernel
 from porttui.tui import pacing, summary
 from porttui.tui.actions import ACTIONS
 from porttui.tui.commands import Commands
@@ -155,11 +157,11 @@ class PortApp(App[None]):
     async def _watch(self, watcher: Watcher) -> None:
         while True:
             await asyncio.sleep(0.2)
-            changes = await asyncio.to_thread(watcher.poll, self.view.snapshot.report.get("sources", {}))
+            changes = await asyncio.to_thread(watcher.poll, self.view.snapshot.report.sources)
             if changes.project and self._names_new_code():
                 self.open_project()
                 return
-            saved = [kernel["op"] for kernel in kernels_holding(self.view.snapshot.report, changes.saved)]
+            saved = [kernel.op for kernel in kernels_holding(self.view.snapshot.report, changes.saved)]
             for op in saved:
                 self.jobs.submit(Request("test", {"op": op}), restart=True)
             if changes.project and not saved:
@@ -195,7 +197,7 @@ class PortApp(App[None]):
     def on_job_event(self, message: JobEvent) -> None:
         event = message.event
         if event["event"] == "verdict" and event["file"]:
-            self.view.verdicts[event["file"]] = event
+            self.view.verdicts[event["file"]] = read(Kernel, event)
         elif event["event"] in ("notice", "output"):
             self._log_entry(text(event["text"].rstrip(), "warn" if event["event"] == "notice" else "faint"))
         self.redraw()

@@ -8,13 +8,15 @@ from rich.text import Text
 
 from porttui.project import FILE_NAME
 from porttui.project.trust import trust
+from porttui.records import Json, read
+from porttui.records.checks import Verified
+from porttui.records.report import Node
 from porttui.text import plural
 from porttui.tui.editor import edit
 from porttui.tui.guidance import worth_working_on
 from porttui.tui.jobs import Request
 from porttui.tui.look import line, text
 from porttui.tui.rows import Row
-from porttui.tui.snapshot import Json
 
 if TYPE_CHECKING:
     from porttui.tui.app import PortApp
@@ -28,6 +30,15 @@ class Commands:
     def _row(self) -> Row:
         assert self._view.row is not None
         return self._view.row
+
+    @property
+    def _op(self) -> str:
+        assert self._row.op is not None
+        return self._row.op.op
+
+    @property
+    def _node(self) -> Node:
+        return self._view.snapshot.nodes[self._row.shown_node]
 
     def _submit(self, job: str, tab: str | None = None, **arguments: object) -> None:
         self._app.jobs.submit(Request(job, arguments))
@@ -43,27 +54,27 @@ class Commands:
         self._submit("scaffold", "Kernel", op=op, **how)
 
     def scaffold(self) -> None:
-        self._scaffold(self._row.op["op"])
+        self._scaffold(self._op)
 
     def compose(self) -> None:
-        self._scaffold(self._row.op["op"], compose=True)
+        self._scaffold(self._op, compose=True)
 
     def fuse(self) -> None:
         self._scaffold(self._row.selector, fuse=True)
 
     def edit(self) -> None:
-        kernel = self._view.kernel
-        self._edit(Path(kernel["file"]), kernel["line"])
+        if (kernel := self._view.kernel) and kernel.file:
+            self._edit(Path(kernel.file), kernel.line or 1)
 
     def build(self) -> None:
-        self._submit("build", "Kernel", op=self._row.op["op"])
+        self._submit("build", "Kernel", op=self._op)
 
     def build_all(self) -> None:
         self._submit("build")
 
     def test(self) -> None:
         if self._view.kernel:
-            self._submit("test", "Kernel", op=self._row.op["op"])
+            self._submit("test", "Kernel", op=self._op)
         else:
             self._submit("test", "Check", op=self._row.selector)
 
@@ -91,9 +102,9 @@ class Commands:
 
     def verify(self) -> None:
         def found(result: Json) -> None:
-            if wrong := result["first_wrong"]:
+            if wrong := read(Verified, result).first_wrong:
                 names = self._view.snapshot.nodes.columns["name"]
-                self._reveal_node(names.index(wrong["node"]) if wrong["node"] in names else None)
+                self._reveal_node(names.index(wrong.node) if wrong.node in names else None)
 
         wrong = self._view.snapshot.wrong_inputs()
         self._app.jobs.submit(Request("verify", {"inputs": wrong} if wrong else {}, found))
@@ -128,7 +139,7 @@ class Commands:
             if name:
                 self._submit("export", destination=str(self._view.folder / "export" / name), name=name)
 
-        suggestion = re.sub(r"\W+", "_", self._view.snapshot.report["name"].lower()).strip("_") + "_max"
+        suggestion = re.sub(r"\W+", "_", self._view.snapshot.report.name.lower()).strip("_") + "_max"
         self._app.push_screen(
             Question("Export", text("Name the package. It is written to export/NAME.\n"), suggestion),
             answered,
@@ -140,20 +151,20 @@ class Commands:
         self._app.jobs.cancel()
 
     def edit_project(self) -> None:
-        at = re.search(r"line (\d+)", self._view.problem.message) if self._view.problem else None
-        self._edit(self._view.folder / FILE_NAME, int(at[1]) if at else 1)
+        line = self._view.problem.details.get("line") if self._view.problem else None
+        self._edit(self._view.folder / FILE_NAME, line if isinstance(line, int) else 1)
 
     def reread(self) -> None:
         self._app.open_project()
 
     def next_op(self) -> None:
-        ops, selected = worth_working_on(self._view.snapshot), self._view.row and self._view.row.op
+        ops, selected = worth_working_on(self._view.snapshot), self._view.row.op if self._view.row else None
         if not ops:
             self._app.say(Text("No op fails or blocks the port; a profile finds the slow ones."))
             return
-        target = ops[(ops.index(selected) + 1) % len(ops) if selected in ops else 0]
+        target = ops[(ops.index(selected) + 1) % len(ops) if selected and selected in ops else 0]
         self._app.reveal(
-            lambda row: row.key == f"group {target['runs_on']}",
+            lambda row: row.key == f"group {target.runs_on}",
             lambda row: row.kind == "op" and row.op == target,
             True,
         )
@@ -166,9 +177,9 @@ class Commands:
         self._app.show_rows()
 
     def open_source(self) -> None:
-        file = self._view.folder / self._view.node["file"]
+        file = self._view.folder / self._node.file
         if file.is_file():
-            self._edit(file, self._view.node["line"])
+            self._edit(file, self._node.line)
         else:
             self._app.say(text(f"{file} is not on this machine.", "warn"))
 
@@ -176,17 +187,17 @@ class Commands:
         if index is None:
             self._app.say(text("There is no node in that direction.", "faint"))
             return
-        group = f"group {self._view.snapshot.nodes[index]['runs_on']}"
+        group = f"group {self._view.snapshot.nodes[index].runs_on}"
         self._app.reveal(
             lambda row: row.key == group or index in row.nodes,
             lambda row: row.kind == "node" and row.nodes[0] == index,
         )
 
     def producer(self) -> None:
-        self._reveal_node(next((t["from"] for t in self._view.node["inputs"] if t["from"] is not None), None))
+        self._reveal_node(next((t.producer for t in self._node.inputs if t.producer is not None), None))
 
     def consumer(self) -> None:
-        self._reveal_node(next((index for t in self._view.node["outputs"] for index in t["to"]), None))
+        self._reveal_node(next((index for t in self._node.outputs for index in t.to), None))
 
     def previous_tab(self) -> None:
         self._app.step_tab(-1)

@@ -2,70 +2,74 @@
 
 from rich.text import Text
 
+from porttui.records.report import OpRow
 from porttui.text import plural
 from porttui.tui.look import line
-from porttui.tui.snapshot import Json, Snapshot
+from porttui.tui.snapshot import Snapshot
 
 
 def _press(key: str, what: str) -> Text:
     return line((key, "key"), f" {what}")
 
 
-def next_for_op(snapshot: Snapshot, op: Json, is_under_test: bool = False) -> Text | None:
-    kernel = snapshot.kernel(op["kernel"])
+def next_for_op(snapshot: Snapshot, op: OpRow, is_under_test: bool = False) -> Text | None:
+    kernel = snapshot.kernel(op.kernel)
     if kernel and is_under_test:
         return line("wait for the kernel's test")
-    if op["runs_on"] == "fallback" and op["reason"].startswith("pinned to PyTorch"):
+    if op.reason_code == "pinned":
         return _press("space", "takes the pin off")
-    if kernel.get("unwritten"):
+    if kernel and kernel.unwritten:
         return _press("e", "opens the kernel; saving it runs its test")
-    if kernel.get("check") == "fail":
+    if kernel and kernel.check == "fail":
         return _press("e", "opens the kernel at the fault")
-    if kernel and kernel["check"] != "pass":
+    if kernel and kernel.check != "pass":
         return _press("t", "tests the kernel against PyTorch")
-    if op["runs_on"] == "fallback" and "draws random numbers" in op["reason"]:
+    if op.reason_code == "random":
         return line("change the model to take its noise as an input")
-    if op["runs_on"] == "fallback":
-        return _press("n", f"scaffolds a Mojo kernel for its {plural(op['count'], 'use')}")
-    if op["check"] == "fail":
+    if op.runs_on == "fallback":
+        return _press("n", f"scaffolds a Mojo kernel for its {plural(op.count, 'use')}")
+    if op.check == "fail":
         return _press("space", "pins it to PyTorch, or n starts a kernel of your own")
-    if op["check"] == "inconclusive":
-        return _press("w", "checks each node alone") if snapshot.result("verify").get("stale", True) else None
-    return None if op["check"] == "pass" else _press("r", "runs the model and checks it")
+    if op.check == "inconclusive":
+        has_verified = snapshot.verified and not snapshot.verified.stale
+        return None if has_verified else _press("w", "checks each node alone")
+    return None if op.check == "pass" else _press("r", "runs the model and checks it")
 
 
-def _blocks(op: Json) -> bool:
-    return bool(op["check"] == "fail" or op["runs_on"] == "fallback")
+def _blocks(op: OpRow) -> bool:
+    return op.check == "fail" or op.runs_on == "fallback"
 
 
-def worth_working_on(snapshot: Snapshot) -> list[Json]:
+def worth_working_on(snapshot: Snapshot) -> list[OpRow]:
     """Failures, then blockers, then ops that are slower on MAX; by measured gain where there is a profile."""
-    profile = snapshot.result("profile")
-    gains = {entry["op"]: entry["gain_ms"] for entry in profile.get("next", [])}
-    slow = set() if profile.get("stale") else set(gains)
-    ops = [op for op in snapshot.ops if _blocks(op) or op["op"] in slow]
-    return sorted(
-        ops, key=lambda op: (op["check"] != "fail", op["runs_on"] != "fallback", -gains.get(op["op"], 0))
-    )
+    profile = snapshot.profile
+    gains = {entry.op: entry.gain_ms for entry in profile.next} if profile else {}
+    slow = set(gains) if profile and not profile.stale else set()
+    ops = [op for op in snapshot.report.ops if _blocks(op) or op.op in slow]
+    return sorted(ops, key=lambda op: (op.check != "fail", op.runs_on != "fallback", -gains.get(op.op, 0)))
 
 
-def next_for_port(snapshot: Snapshot, selected: Json, is_under_test: bool = False) -> Text:
-    run, timing, verified = snapshot.result("run"), snapshot.timing(), snapshot.result("verify")
-    differing = [result for result in snapshot.comparisons() if not result["stale"] and not result["match"]]
-    has_verified = verified and not verified["stale"]
-    if (differing and not has_verified) or (snapshot.wrong_inputs() and not any(map(_blocks, snapshot.ops))):
+def next_for_port(snapshot: Snapshot, selected: OpRow | None, is_under_test: bool = False) -> Text:
+    run, timing, verified = snapshot.run, snapshot.timing(), snapshot.verified
+    differing = [result for result in snapshot.comparisons() if not result.stale and not result.match]
+    has_verified = verified and not verified.stale
+    if (differing and not has_verified) or (
+        snapshot.wrong_inputs() and not any(map(_blocks, snapshot.report.ops))
+    ):
         return _press("w", "finds the first wrong op")
     if blockers := list(filter(_blocks, worth_working_on(snapshot))):
-        step = next_for_op(snapshot, selected, is_under_test) if selected in blockers else None
-        return step or _press(".", f"goes to {blockers[0]['op']}")
-    if any(result["finished"] > verified["finished"] for result in differing):  # Perhaps in another build.
+        step = next_for_op(snapshot, selected, is_under_test) if selected and selected in blockers else None
+        return step or _press(".", f"goes to {blockers[0].op}")
+    if verified and any(
+        result.finished > verified.finished for result in differing
+    ):  # Perhaps in another build.
         return _press("w", "finds the first wrong op")
     if differing:
         return _press("space", "pins an op to PyTorch, to narrow down why the outputs differ")
-    if not run or run["stale"]:
+    if not run or run.stale:
         return _press("r", "runs the model and checks it")
-    if run.get("unproven") and not has_verified:
-        return _press("w", f"checks the {plural(run['unproven'], 'node')} that the outputs say nothing about")
-    if not timing or timing["stale"]:
+    if run.unproven and not has_verified:
+        return _press("w", f"checks the {plural(run.unproven, 'node')} that the outputs say nothing about")
+    if not timing or timing.stale:
         return _press("p", "profiles it beside the original")
     return _press("s", "exports a package that needs no PyTorch")

@@ -14,8 +14,8 @@ from textual.message import Message
 from porttui.errors import CANCELLED, PorttuiError
 from porttui.progress import Event
 from porttui.project.trust import UNASKED, is_trusted
+from porttui.records import Json
 from porttui.tui.look import bar, line
-from porttui.tui.snapshot import Json
 
 if TYPE_CHECKING:
     from porttui.worker.client import Job

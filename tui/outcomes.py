@@ -5,26 +5,26 @@ from pathlib import Path
 from rich.text import Text
 
 from porttui.errors import PorttuiError
+from porttui.records import Json, read
+from porttui.records.checks import Run
+from porttui.records.kernels import KernelResults, Scaffold
+from porttui.records.project import Pinned
 from porttui.tui.jobs import JobEnded
 from porttui.tui.look import line
-from porttui.tui.snapshot import Json
 
 
 def _words(job: str, result: Json) -> str:
     if job == "scaffold":
-        return f"{Path(result['path']).name} is ready to edit"
+        return f"{Path(read(Scaffold, result).path).name} is ready to edit"
     if job == "use":
-        return ", ".join(f"{count} on {place}" for place, count in result["runs_on"].items())
-    if result.get("pictures") and result["match"]:
-        return f"saved {len(result['pictures'])} in {Path(result['pictures'][0]).parent}"
+        return ", ".join(f"{count} on {place}" for place, count in read(Pinned, result).runs_on.items())
+    if job == "run" and (run := read(Run, result)).pictures and run.match:
+        return f"saved {len(run.pictures)} in {Path(run.pictures[0]).parent}"
     if job in ("run", "bench", "profile"):
         return "the outputs match" if result["match"] else "the outputs DIFFER"
     if job in ("build", "test"):
-        entries = result.get("kernels", [])
-        return next(
-            (k["detail"] for k in entries if not k.get("ok", True)),
-            entries[0]["detail"] if len(entries) == 1 else "done",
-        )
+        kernels = read(KernelResults, result).kernels
+        return next((k.detail for k in kernels if not k.ok or len(kernels) == 1), "done")
     return str(result.get("summary", "done"))
 
 

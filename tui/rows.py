@@ -2,15 +2,16 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
 
 from rich.text import Text
 
+from porttui.records.report import OpRow
 from porttui.tui.look import CHECKS, check_mark
 from porttui.tui.pacing import give_way
-from porttui.tui.snapshot import Json, Snapshot
+from porttui.tui.snapshot import Snapshot
 
 GROUPS = {"fallback": "Blocks a torch-free build", "mojo": "Mojo kernels", "max": "On MAX"}
 # More children than this are split into pages, so that opening a row takes the same time in any model.
@@ -37,7 +38,7 @@ class Row:
     # Indices into the snapshot's nodes.
     nodes: Sequence[int] = ()
     # The report's row for its op, if it is all one op.
-    op: Json = field(default_factory=dict)
+    op: OpRow | None = None
     note: str = ""
     # The node that stands for them all: the first that fails, else the first.
     shown_node: int = 0
@@ -78,7 +79,7 @@ class Rows:
 
     def __init__(self, snapshot: Snapshot, query: str = "") -> None:
         self.snapshot, self.query = snapshot, query
-        self._ops = snapshot.ops
+        self._ops = snapshot.report.ops
         fields = ("op", "name", "module", "module_class", "runs_on", "check")
         self._of = snapshot.nodes.columns
         entries = enumerate(zip(*(self._of[name] for name in fields), strict=True))
@@ -92,7 +93,7 @@ class Rows:
         row = Row(key, label, kind, len(nodes), "mixed", _worst(checks), nodes=nodes)
         row.shown_node = self._shown(nodes, row.check)
         row.runs_on = places.pop() if len(places) == 1 else "mixed"
-        row.op = self._ops[ops.pop()] if len(ops) == 1 else {}
+        row.op = self._ops[ops.pop()] if len(ops) == 1 else None
         return row
 
     def _shown(self, nodes: Sequence[int], check: str) -> int:
@@ -125,24 +126,14 @@ class Rows:
         seen: set[str] = set()
         for number, op in enumerate(self._ops):
             nodes = members.get(number, [])
-            if self.query and not nodes and (self.snapshot.nodes or not _matches(self.query, op["op"])):
+            if self.query and not nodes and (self.snapshot.nodes or not _matches(self.query, op.op)):
                 continue
-            key = f"op {op['op']}" + (f" {number}" if op["op"] in seen else "")
-            seen.add(op["op"])
-            row = Row(
-                key,
-                op["op"],
-                "op",
-                len(nodes) or op["count"],
-                op["runs_on"],
-                op["check"],
-                op["op"],
-                nodes,
-                op,
-            )
+            key = f"op {op.op}" + (f" {number}" if op.op in seen else "")
+            seen.add(op.op)
+            row = Row(key, op.op, "op", len(nodes) or op.count, op.runs_on, op.check, op.op, nodes, op)
             row.make_children = _made(partial(self._paged, key, nodes, False), len(nodes))
             row.shown_node = self._shown(nodes, row.check)
-            groups[op["runs_on"]].append(row)
+            groups[op.runs_on].append(row)
         return [
             Row(
                 f"group {place}",

@@ -4,27 +4,24 @@ import hashlib
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from porttui.files import read_sealed
 from porttui.project.snapshot import NODES_FILE, REPORT_FILE, SNAPSHOT_FORMAT
 from porttui.project.sources import changed, is_part_of, stamps
+from porttui.records import R, read
+from porttui.records.checks import Run, Verified
+from porttui.records.kernels import Kernel
+from porttui.records.report import Node, OpRow, Published
+from porttui.records.timing import Profile, Timing
 from porttui.tui.pacing import give_way
 
-Json = dict[str, Any]
 _COLUMNS = ("op", "name", "module", "module_class", "runs_on", "check", "row")
-# What a kernel's last version showed does not belong beside the lines of the new one.
-_FORGOTTEN: Json = {
-    "diagnostics": [],
-    "worst": None,
-    "smallest": None,
-    "notes": [],
-    "next_step": "",
-    "output": "",
-    "unwritten": False,
-}
+# The first release stored its results without these.
+_ADDED_SINCE = {"seeded_samples": 0, "tolerance": None, "unproven": None}
 
 
 class Nodes:
@@ -43,104 +40,127 @@ class Nodes:
             self._lines.append(line)
             node = self[index]
             for name, column in self.columns.items():
-                column.append(node[name] if name in ("name", "row") else sys.intern(node[name]))
+                column.append(
+                    getattr(node, name) if name in ("name", "row") else sys.intern(getattr(node, name))
+                )
         self.edition = checksum.hexdigest()
 
     def __len__(self) -> int:
         return len(self._lines)
 
-    def __getitem__(self, index: int) -> Json:
-        node: Json = json.loads(self._lines[index])
-        return _outdated(node, self._outdated[node["row"]]) if node["row"] in self._outdated else node
+    def __getitem__(self, index: int) -> Node:
+        node = read(Node, json.loads(self._lines[index]))
+        if node.row in self._outdated:
+            _outdate(node, self._outdated[node.row])
+        return node
 
-    def __iter__(self) -> Iterator[Json]:
+    def __iter__(self) -> Iterator[Node]:
         return (self[index] for index in range(len(self)))
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    report: Json = field(default_factory=dict)
+    report: Published = field(default_factory=Published)
     # Empty until read: the tree by type is painted from the report alone.
     nodes: Nodes = field(default_factory=Nodes)
     # A file that the report was made from has changed since. Its passes then read as stale.
     is_outdated: bool = False
-
-    @property
-    def ops(self) -> list[Json]:
-        return list(self.report.get("ops", []))
+    # Those rows of the report's `ops`, each with whether its own kernel was edited.
+    outdated_rows: dict[int, bool] = field(default_factory=dict)
 
     @property
     def runs_on_max(self) -> bool:
         """Whether any node does."""
-        return bool(self.report["nodes"]["fallback"] < self.report["nodes"]["total"])
+        return self.report.nodes["fallback"] < self.report.nodes["total"]
 
     @property
     def has_evidence(self) -> bool:
         """Whether any node runs on MAX in which a fault would have reached the outputs."""
-        nodes, unproven = self.report["nodes"], self.result("run").get("unproven") or 0
-        return bool(nodes["fallback"] + unproven < nodes["total"])
+        unproven = (self.run.unproven if self.run else None) or 0
+        return self.report.nodes["fallback"] + unproven < self.report.nodes["total"]
 
     def wrong_inputs(self) -> str | None:
         """A file on which the port, as it is now, was found to differ."""
-        current = (wrong["path"] for wrong in self.report.get("wrong_inputs", []) if not wrong["stale"])
+        current = (wrong.path for wrong in self.report.wrong_inputs if not wrong.stale)
         return None if self.is_outdated else next(current, None)
 
-    def result(self, job: str) -> Json:
-        """The latest result of a whole-model job; empty if it has not run."""
-        return dict(self.report.get("results", {}).get(job, {}))
+    def _latest(self, job: str, kind: type[R]) -> R | None:
+        """None if the job has not run, or another release stored a result that it must make again."""
+        try:
+            return read(kind, _ADDED_SINCE | self.report.results[job])
+        except (KeyError, ValueError):
+            return None
 
-    def timing(self) -> Json:
+    @cached_property
+    def run(self) -> Run | None:
+        return self._latest("run", Run)
+
+    @cached_property
+    def verified(self) -> Verified | None:
+        return self._latest("verify", Verified)
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        return self._latest("profile", Profile)
+
+    @cached_property
+    def bench(self) -> Timing | None:
+        return self._latest("bench", Timing)
+
+    def timing(self) -> Timing | None:
         """The newer of `profile` and `bench`."""
-        return max(self.result("profile"), self.result("bench"), key=lambda result: result.get("finished", 0))
+        return max(filter(None, (self.profile, self.bench)), key=lambda result: result.finished, default=None)
 
-    def comparisons(self) -> list[Json]:
+    def comparisons(self) -> list[Run | Timing]:
         """The results that hold a verdict on the model's outputs."""
-        return [result for result in map(self.result, ("run", "bench", "profile")) if result.get("outputs")]
+        return [result for result in (self.run, self.bench, self.profile) if result and result.outputs]
 
-    def kernel(self, file: str | None) -> Json:
-        return next((kernel for kernel in self.report.get("kernels", []) if kernel["file"] == file), {})
+    def kernel(self, file: str | None) -> Kernel | None:
+        return next((kernel for kernel in self.report.kernels if kernel.file == file), None)
 
 
 def report_path(folder: Path) -> Path:
     return folder / ".porttui" / REPORT_FILE
 
 
-def kernels_holding(report: Json, paths: list[Path]) -> list[Json]:
-    return [k for k in report.get("kernels", []) if any(is_part_of(Path(k["file"]), path) for path in paths)]
+def kernels_holding(report: Published, paths: list[Path]) -> list[Kernel]:
+    return [k for k in report.kernels if k.file and any(is_part_of(Path(k.file), path) for path in paths)]
 
 
-def _outdated(entry: Json, is_rewritten: bool) -> Json:
+def _outdate(entry: Node | OpRow | Kernel, is_rewritten: bool) -> None:
     """A failure is forgotten only when its own kernel has been edited."""
-    if entry["check"] == "pass":
-        entry.update(check="stale", detail="it passed, and the project has changed since")
-    elif entry["check"] == "fail" and is_rewritten:
-        entry.update(check="untested", detail="not tested since it was last changed")
-    return entry
+    if entry.check == "pass":
+        entry.check, entry.detail = "stale", "it passed, and the project has changed since"
+    elif entry.check == "fail" and is_rewritten:
+        entry.check, entry.detail = "untested", "not tested since it was last changed"
 
 
 def read_report(folder: Path) -> Snapshot:
-    report = read_sealed(report_path(folder))
+    stored = read_sealed(report_path(folder))
     # A copied project's report still names the original's files.
-    if report.get("format") != SNAPSHOT_FORMAT or report["folder"] != str(folder.resolve()):
+    if stored.get("format") != SNAPSHOT_FORMAT or stored["folder"] != str(folder.resolve()):
         return Snapshot()
-    edited = changed(report["sources"], stamps(report["sources"]))
+    report = read(Published, stored)
+    edited = changed(report.sources, stamps(report.sources))
     # An edit to a kernel outdates only its own ops, and any other edit all of them.
     only_kernels = all(kernels_holding(report, [path]) for path in edited)
-    rewritten = {kernel["file"] for kernel in kernels_holding(report, edited)}
-    report["outdated_rows"] = {}
-    for row, op in enumerate(report["ops"]):
-        is_rewritten = op["kernel"] in rewritten
-        if is_rewritten or not only_kernels:
-            report["outdated_rows"][row] = is_rewritten
-            _outdated(op, is_rewritten)
-    for kernel in report["kernels"]:
-        if kernel["file"] in rewritten:
-            _outdated(kernel, True).update(_FORGOTTEN)
+    rewritten = {kernel.file for kernel in kernels_holding(report, edited)}
+    rows = {}
+    for row, op in enumerate(report.ops):
+        if op.kernel in rewritten or not only_kernels:
+            rows[row] = op.kernel in rewritten
+            _outdate(op, rows[row])
+    for kernel in report.kernels:
+        if kernel.file in rewritten:
+            _outdate(kernel, True)
+            # What its last version showed does not belong beside the lines of the new one.
+            kernel.diagnostics, kernel.worst, kernel.smallest, kernel.notes = [], None, None, []
+            kernel.next_step, kernel.output, kernel.unwritten = "", "", False
         elif not only_kernels:
-            _outdated(kernel, False)
-    for result in report["results"].values():
+            _outdate(kernel, False)
+    for result in report.results.values():
         result["stale"] |= bool(edited)
-    return Snapshot(report, is_outdated=bool(edited))
+    return Snapshot(report, is_outdated=bool(edited), outdated_rows=rows)
 
 
 def read_whole(folder: Path, last: Snapshot) -> Snapshot:
@@ -149,11 +169,11 @@ def read_whole(folder: Path, last: Snapshot) -> Snapshot:
     if not (report := snapshot.report):
         return snapshot
     nodes = last.nodes
-    if (nodes.edition, last.report.get("outdated_rows")) != (report["edition"], report["outdated_rows"]):
+    if (nodes.edition, last.outdated_rows) != (report.edition, snapshot.outdated_rows):
         try:
             # Each small read would let go of the interpreter and take it straight back, ahead of the keys.
             with (folder / ".porttui" / NODES_FILE).open("rb", buffering=2**22) as file:
-                nodes = Nodes(file, report["outdated_rows"])
-        except (OSError, ValueError, KeyError, TypeError):
+                nodes = Nodes(file, snapshot.outdated_rows)
+        except (OSError, ValueError):
             return snapshot
-    return Snapshot(report, nodes, snapshot.is_outdated) if nodes.edition == report["edition"] else snapshot
+    return replace(snapshot, nodes=nodes) if nodes.edition == report.edition else snapshot

@@ -9,16 +9,17 @@ from rich.text import Text
 
 from porttui.checking.wording import figures
 from porttui.profiling.figures import figure, milliseconds, worst_output
+from porttui.records.timing import Profile, Timing
 from porttui.text import plural
 from porttui.tui.actions import ACTIONS, Action
 from porttui.tui.guidance import next_for_port
 from porttui.tui.look import PLACES, bar, line, text
-from porttui.tui.snapshot import Json, Snapshot
+from porttui.tui.snapshot import Snapshot
 from porttui.tui.view import View
 
 # Heights as well as colours tell the places apart.
 _STRIP = {"max": "▄", "mojo": "█", "fallback": "░"}
-_TIMED_BY = {"nsys": "Nsight Systems", "timer": "own timers, no nsys", None: "bench"}
+_TIMED_BY = {"nsys": "Nsight Systems", "timer": "own timers, no nsys"}
 _SIDES = {"torch": ("PyTorch", "warn"), "port": ("port", "max")}
 
 
@@ -30,22 +31,22 @@ def _spread(left: Text, right: Text, width: int) -> Text:
 
 def title(view: View, width: int) -> Text:
     report = view.snapshot.report
-    name = line(("porttui", "key"), "  ", (report.get("name", view.folder.name), "title"))
+    name = line(("porttui", "key"), "  ", (report.name or view.folder.name, "title"))
     if not report:
         return name
     counts = [
-        line((f"{g} {word} {report['nodes'][place]:,}", style)) for place, (g, word, style) in PLACES.items()
+        line((f"{g} {word} {report.nodes[place]:,}", style)) for place, (g, word, style) in PLACES.items()
     ]
-    extras = [text(plural(report["segments"], "segment"), "faint")] if width >= 100 else []
-    extras.append(text("torch-free", "title") if report["torch_free"] else text("needs torch", "faint"))
-    return _spread(line(name, (f"  {report['device']}", "faint")), Text("   ").join(counts + extras), width)
+    extras = [text(plural(report.segments, "segment"), "faint")] if width >= 100 else []
+    extras.append(text("torch-free", "title") if report.torch_free else text("needs torch", "faint"))
+    return _spread(line(name, (f"  {report.device}", "faint")), Text("   ").join(counts + extras), width)
 
 
 @lru_cache(maxsize=1)
 def _strip(snapshot: Snapshot, width: int) -> Text:
     """The model from input to output. A cell with any fallback node in it shows that."""
-    runs = snapshot.report["places"]
-    total, cells, start = max(snapshot.report["nodes"]["total"], 1), ["max"] * width, 0
+    runs = snapshot.report.places
+    total, cells, start = max(snapshot.report.nodes["total"], 1), ["max"] * width, 0
     for place, count in runs:
         first = start * width // total
         for cell in range(first, max((start + count) * width // total, first + 1)):
@@ -60,37 +61,37 @@ def _accuracy(snapshot: Snapshot, width: int) -> Text:
         return text(f"✗ outputs DIFFER on {Path(wrong).name}", "bad")
     if not (checked := snapshot.comparisons()):
         return text("outputs not compared yet", "faint")
-    run = max(checked, key=lambda result: (not result["stale"], result["finished"]))
-    if run["stale"]:
+    run = max(checked, key=lambda result: (not result.stale, result.finished))
+    if run.stale:
         return text("~ changed since outputs were compared", "warn")
-    worst = worst_output(run["outputs"])
+    worst = worst_output(run.outputs)
     long = figures(worst).removeprefix("error ")
     short = figures(worst | {"psnr": None, "ties": 0}).removeprefix("error ")
-    if not run["match"]:
+    if not run.match:
         return text(f"✗ outputs DIFFER: {short}", "bad")
     style = "good" if snapshot.has_evidence else ""
-    whole = line((f"✓ outputs match: {long}", style), (f"  {run['build']} build", "faint"))
+    whole = line((f"✓ outputs match: {long}", style), (f"  {run.build} build", "faint"))
     if whole.cell_len <= width:
         return whole
     # A tolerance of the user's is never cut off.
     return text(
-        f"✓ match, tolerance {run['tolerance']:g}" if run.get("tolerance") else f"✓ outputs match: {short}",
+        f"✓ match, tolerance {run.tolerance:g}" if run.tolerance else f"✓ outputs match: {short}",
         style,
     )
 
 
-def _times(timing: Json, width: int) -> Iterator[Text]:
+def _times(timing: Timing | None, width: int) -> Iterator[Text]:
     if not timing:
         yield from (line(label.ljust(9), ("not measured", "faint")) for label, _ in _SIDES.values())
         return
-    sides = [timing["sides"][name] for name in _SIDES]
-    spreads = [f" ({figure(side['low_ms'])}-{figure(side['high_ms'])})" * (width >= 44) for side in sides]
-    endings = [" stale"] * len(sides) if timing["stale"] else spreads
-    medians = [f" {milliseconds(side['median_ms']):>8}" for side in sides]
+    sides = [timing.sides[name] for name in _SIDES]
+    times = [side.median_ms or 0.0 for side in sides]
+    spreads = [f" ({figure(s.low_ms or 0)}-{figure(s.high_ms or 0)})" * (width >= 44) for s in sides]
+    endings = [" stale"] * len(sides) if timing.stale else spreads
+    medians = [f" {milliseconds(ms):>8}" for ms in times]
     room = max(width - 9 - max(map(len, medians)) - max(7, *map(len, endings)), 4)
-    longest = max(side["median_ms"] for side in sides)
-    for (label, style), side, median, ending in zip(_SIDES.values(), sides, medians, endings, strict=True):
-        drawn = bar(side["median_ms"] / longest, room, "faint" if timing["stale"] else style)
+    for (label, style), ms, median, ending in zip(_SIDES.values(), times, medians, endings, strict=True):
+        drawn = bar(ms / max(times), room, "faint" if timing.stale else style)
         yield line(label.ljust(9), drawn, median, (ending, "faint"))
 
 
@@ -104,14 +105,15 @@ def summary(view: View, status: Text | None, width: int) -> list[Text]:
             left.truncate(half, overflow="ellipsis", pad=True)
             lines.append(line(left, "  ", right))
             lines[-1].truncate(width, overflow="ellipsis")
-        if timing and not timing["stale"]:
-            how = _TIMED_BY[timing.get("profiler")] + "; busy machine" * bool(timing.get("is_busy"))
-            lines.append(line(timing["summary"], (f" ({how})", "faint")))
+        if timing and not timing.stale:
+            how = _TIMED_BY[timing.profiler] if isinstance(timing, Profile) else "bench"
+            how += "; busy machine" * timing.is_busy
+            lines.append(line(timing.summary, (f" ({how})", "faint")))
     if view.problem:
         steps = line("Next: ", ("E", "key"), " edits port.toml; ", ("u", "key"), " tries again")
         lines.append(line(("✗ the project cannot be read. ", "bad"), steps))
     elif snapshot.report:
-        step = next_for_port(snapshot, view.row.op if view.row else {}, view.is_under_test)
+        step = next_for_port(snapshot, view.row.op if view.row else None, view.is_under_test)
         lines.append(line("Next: ", step))
     elif status and view.job is None:
         lines.append(line("Next: ", ("u", "key"), " reads the project"))

@@ -163,7 +163,7 @@ class OpTree(Pane):
 
     def _drawn(self, row: Row, depth: int, width: int, is_cursor: bool) -> Text:
         glyph, word, style = PLACES.get(row.runs_on, MIXED)
-        word = "ORT" if row.runs_on == "fallback" and row.op.get("engine") == "onnxruntime" else word
+        word = "ORT" if row.op and row.op.engine == "onnxruntime" else word
         arrow = " " if not row.make_children else "▾" if self._is_open(row) else "▸"
         start = line(("▌" if is_cursor else " ", "key"), " " * min(depth, 12), (f"{arrow} ", "faint"))
         count = "" if row.kind == "node" else f"{row.count:,}"

@@ -6,9 +6,11 @@ from pathlib import Path
 from rich.text import Text
 
 from porttui.errors import PorttuiError
+from porttui.records.kernels import Kernel
+from porttui.records.report import Node
 from porttui.tui.jobs import Request
 from porttui.tui.rows import Row
-from porttui.tui.snapshot import Json, Snapshot
+from porttui.tui.snapshot import Snapshot
 
 
 @dataclass
@@ -19,7 +21,7 @@ class View:
     # Why the project cannot be read as it is now. The last good snapshot stays on screen.
     problem: PorttuiError | None = None
     # By kernel file: the early verdict of a test that is still running.
-    verdicts: dict[str, Json] = field(default_factory=dict)
+    verdicts: dict[str | None, Kernel] = field(default_factory=dict)
     log: list[Text] = field(default_factory=list)
     # Which picture of an image or video output the Check tab shows.
     frame: int = 0
@@ -30,24 +32,24 @@ class View:
     width: int = 60
 
     @property
-    def node(self) -> Json:
+    def node(self) -> Node | None:
         """The selected node, or one that stands for the selected op: its first failure, else its first."""
         if self.row is None or not self.row.op or not self.row.nodes:
-            return {}
+            return None
         return self.snapshot.nodes[self.row.shown_node]
 
     @property
-    def kernel(self) -> Json:
-        """The status of the selected op's kernel or composition; empty if it has none."""
-        file = self.row.op.get("kernel") if self.row else None
-        return {**self.snapshot.kernel(file), **self.verdicts.get(file or "", {})}
+    def kernel(self) -> Kernel | None:
+        """The selected op's kernel or composition, if it has one."""
+        file = self.row.op.kernel if self.row and self.row.op else None
+        return self.verdicts.get(file) or self.snapshot.kernel(file)
 
     @property
     def is_under_test(self) -> bool:
         """Whether the running job tests the selected op."""
         if self.job is None or self.job.job != "test" or self.row is None or not self.row.op:
             return False
-        return self.job.arguments.get("op") in (None, self.row.op["op"])
+        return self.job.arguments.get("op") in (None, self.row.op.op)
 
     def shown(self, file: str) -> str:
         path = Path(file)

@@ -11,6 +11,8 @@ from rich.text import Text
 from porttui.cli.wording import kernel_times
 from porttui.errors import PorttuiError
 from porttui.progress import Event
+from porttui.records import read
+from porttui.records.kernels import Kernel
 from porttui.text import printable
 
 _REPEAT_SECONDS = 5
@@ -55,8 +57,8 @@ def progress_printer() -> Iterator[Callable[[Event], None]]:
                 stderr.print(printable(event["text"]) + count, soft_wrap=True)
         elif event["event"] == "notice":
             stderr.print(Text.assemble(("note: ", "yellow"), printable(event["text"])), soft_wrap=True)
-        elif event["event"] == "verdict" and not event["final"]:
-            line = f"{event['op']}: so far so good: {event['detail']}. {kernel_times(event)}"
+        elif event["event"] == "verdict" and not (kernel := read(Kernel, event)).final:
+            line = f"{kernel.op}: so far so good: {kernel.detail}. {kernel_times(kernel)}"
             stderr.print(printable(line), soft_wrap=True)
         elif event["event"] == "output":
             stderr.print(printable(event["text"].rstrip("\n")), style="dim", soft_wrap=True)

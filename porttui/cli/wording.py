@@ -3,6 +3,7 @@
 from typing import Any
 
 from porttui.profiling.figures import error_and_limit, milliseconds
+from porttui.records.kernels import Kernel
 
 CHECK_STYLES = {"pass": "green", "fail": "bold red", "stale": "yellow", "inconclusive": "yellow"}
 _KERNEL_SIDES = {
@@ -12,10 +13,6 @@ _KERNEL_SIDES = {
     "graph": "in a graph",
     "builtin": "built-in lowering",
 }
-
-
-def place(row: dict[str, Any]) -> str:
-    return {"max": "MAX", "mojo": "Mojo"}.get(row["runs_on"]) or row["engine"]
 
 
 def counts(nodes: dict[str, int]) -> str:
@@ -28,7 +25,7 @@ def compared(label: str, output: dict[str, Any], reference: str) -> str:
     return f"{label} DIFFERS from {reference}{error_and_limit(output)}; {output['note']}"
 
 
-def kernel_times(kernel: dict[str, Any]) -> str:
-    times = kernel["times"]
+def kernel_times(kernel: Kernel) -> str:
+    times = kernel.times
     found = [f"{label} {milliseconds(times[side])}" for side, label in _KERNEL_SIDES.items() if side in times]
-    return f"On {kernel['timed_on']}: {', '.join(found)}" if found else ""
+    return f"On {kernel.timed_on}: {', '.join(found)}" if found else ""

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET
+
 from porttui import progress
 from porttui.errors import CHECK_FAILED, PorttuiError, describe_exit
 from porttui.exporting.cases import selftest_cases
@@ -16,6 +18,7 @@ from porttui.exporting.destination import move_in, staging
 from porttui.exporting.documents import write_documents
 from porttui.exporting.serving import Serving, write_serving
 from porttui.planning.port import Port
+from porttui.records.export import Build, Package
 from porttui.running.dynamic import compiled_per_size
 from porttui.targets import Target, target_of
 from porttui.toolchain import cache_folder
@@ -75,7 +78,7 @@ def export(
     quick: bool,
     targets: Sequence[str],
     serving: Serving | None,
-) -> dict[str, Any]:
+) -> Package:
     """`exported` is `port` with its dynamic dimensions open. Only a package that passes is written."""
     follows_data = any(placement.is_dynamic for placement in port.plan.values())
     build = "quick" if quick or follows_data or port.project.dynamic else "optimised"
@@ -89,27 +92,36 @@ def export(
         progress.step("running the package's self-test")
         verdict = _in_package(package, "selftest")
 
-        records = {
-            f.parent.name: json.loads(f.read_bytes()) for f in sorted(package.glob("compiled/*/build.json"))
-        }
         builds = [
-            {"target": target, "ran": not record["cross_compiled"]} for target, record in records.items()
+            Build(file.parent.name, not json.loads(file.read_bytes())["cross_compiled"])
+            for file in sorted(package.glob("compiled/*/build.json"))
         ]
-        notes = [
-            f"The {b['target']} build was compiled with no such GPU, and has not been run."
-            for b in builds
-            if not b["ran"]
-        ]
+        untried = (build.target for build in builds if not build.ran)
+        notes = [f"The {gpu} build was compiled with no such GPU, and has not been run." for gpu in untried]
         if follows_data:
             notes.append("Its shapes or branches depend on the data, so model.py is traced on every call.")
         if port.project.dynamic:
             notes += compiled_per_size(
                 port, Target.virtual(targets[0]) if targets else target_of(port.project.device)
             )
-        if verdict["match"]:
+        if match := verdict["match"]:
             for note in notes:
                 progress.notice(note)
             write_documents(staged, name, manifest, notes, section)
             move_in(staged, destination)
-    facts = {"build": manifest["build"], "builds": builds, "dynamic": list(manifest["dynamic"])}
-    return {"match": verdict["match"], "outputs": verdict["outputs"], "reference": reference, **facts}
+    wrote = f"wrote {name} to {port.project.shown(destination)}, and it matches {reference}"
+    return Package(
+        ok=match,
+        path=str(destination) if match else None,
+        name=name,
+        nodes=port.counts(),
+        fallback=[],
+        summary=wrote if match else f"not exported: the package differs from {reference}",
+        match=match,
+        outputs=verdict["outputs"],
+        reference=reference,
+        build=manifest["build"],
+        builds=builds,
+        dynamic=list(manifest["dynamic"]),
+        serves=(serving.protocols if serving else []) if match else UNSET,
+    )

@@ -1,47 +1,23 @@
 """An extension's check, derived from verdicts stored under a hash of everything that they depend on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
+from msgspec import UNSET
+from msgspec.structs import asdict
 
 from porttui.extensions.extension import Extension
 from porttui.files import digest, read_sealed, write_sealed
 from porttui.graph.model import Model
 from porttui.graph.selection import Selectors
 from porttui.project import Project
+from porttui.records import Json
+from porttui.records.kernels import Kernel, Verdict
 from porttui.toolchain import versions
 
 # Raise this when the test gets stricter, so that its earlier passes go stale.
 _JUDGE = 2
-
-
-@dataclass
-class Verdict:
-    ok: bool
-    # One word for the cause of a failure, such as "compile" or "overrun"; docs/kernels.md lists them.
-    reason: str = ""
-    detail: str = ""
-    next_step: str = ""
-    # "build", "shim" (called directly) or "graph" (confirmed in a MAX graph): how far the test came.
-    stage: str = "build"
-    # Each is {file, line, column, message}.
-    diagnostics: list[dict[str, Any]] = field(default_factory=list)
-    cases: int = 0
-    # The largest error of any case, as a share of the output's scale, and its limit.
-    error: float | None = None
-    limit: float | None = None
-    # {case, output, index, actual, expected}
-    worst: dict[str, Any] | None = None
-    # {case, inputs, values, file}: the smallest input that fails.
-    smallest: dict[str, Any] | None = None
-    # Milliseconds, by "kernel", "torch", "builtin", "graph" and "previous", for the shapes in `timed_on`.
-    times: dict[str, float] = field(default_factory=dict)
-    timed_on: str = ""
-    # The start of what the kernel printed.
-    output: str = ""
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -54,22 +30,21 @@ class Status:
     # The verdict for the kernel as it is now, if there is one.
     verdict: Verdict | None
 
-    def as_json(self) -> dict[str, Any]:
-        extension = self.extension
-        fields = {key: value for key, value in vars(self.verdict or Verdict(False)).items() if key != "ok"}
-        fields |= {"check": self.check, "detail": self.detail, "gpu": self.gpu}
-        fields |= {"unwritten": extension.is_unwritten, "stage": self.verdict and self.verdict.stage}
-        # Where the editor should open: at the first error, if there is one.
-        line = next(
-            (d["line"] for d in fields["diagnostics"] if d["file"] == str(extension.file)), extension.line
+    def record(self, verdict: Verdict | None = None) -> Kernel:
+        """With a job's own `verdict` in place of the stored one, if it is given."""
+        extension, file = self.extension, str(self.extension.file)
+        stored = asdict(self.verdict or Verdict(False, stage=None)) | {"ok": UNSET, "detail": self.detail}
+        found: Json = asdict(verdict) if verdict else stored
+        return Kernel(
+            **found,
+            op=extension.op,
+            kind=extension.kind,
+            file=file,
+            line=next((d["line"] for d in found["diagnostics"] if d["file"] == file), extension.line),
+            check=self.check,
+            gpu=self.gpu,
+            unwritten=extension.is_unwritten,
         )
-        return {
-            "op": extension.op,
-            "kind": extension.kind,
-            "file": str(extension.file),
-            "line": line,
-            **fields,
-        }
 
 
 def covered(model: Model, extension: Extension) -> list[ir.Node]:
@@ -104,7 +79,7 @@ class Record:
     def store(self, verdict: Verdict) -> None:
         """Only a failure, or a pass in a real graph, is final."""
         if not verdict.ok or verdict.stage == "graph":
-            write_sealed(self.folder / f"{self.key}.json", vars(verdict))
+            write_sealed(self.folder / f"{self.key}.json", asdict(verdict))
             write_sealed(self.folder / "latest.json", {"ok": verdict.ok})
 
     def previous_time(self, side: str, timed_on: str, milliseconds: float) -> float | None:

@@ -1,21 +1,21 @@
 """Compile kernels for the signatures that the model uses, on this machine or for a GPU."""
 
 from pathlib import Path
-from typing import Any
 
 from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.extensions.kernel import MojoKernel
-from porttui.extensions.verdicts import Verdict, status
+from porttui.extensions.verdicts import status
 from porttui.kernel_tests.building import build_for_gpu, build_shims, has_shim, unreadable, unusable
 from porttui.kernel_tests.choosing import choose, summary
 from porttui.kernel_tests.compiler import check_architecture
 from porttui.kernel_tests.sandbox import Sandbox
 from porttui.kernel_tests.trial import Trial
 from porttui.planning.report import refresh
+from porttui.records.kernels import KernelResults, Verdict
 
 
-def run(folder: Path, op: str | None = None, target: str | None = None) -> dict[str, Any]:
+def run(folder: Path, op: str | None = None, target: str | None = None) -> KernelResults:
     architecture = None if target in (None, "cpu") else check_architecture(str(target))
     choice = choose(folder, op)
     if op and not choice.extensions:
@@ -29,9 +29,13 @@ def run(folder: Path, op: str | None = None, target: str | None = None) -> dict[
     for trial, verdict in failures.items():
         if not architecture:
             trial.record.store(verdict)
-    kernels = [_as_json(trial, failures.get(trial), architecture) for trial in trials]
+    kernels = []
+    for trial in trials:
+        built = Verdict(True, detail=f"it compiles for {architecture or 'this machine'}", notes=trial.notes)
+        # `check` is still that of its test: building proves nothing about its results.
+        kernels.append(status(trial.project, trial.model, trial.extension).record(failures.get(trial, built)))
     refresh(folder)
-    return {**summary(kernels), "target": architecture or "cpu"}
+    return summary(kernels, architecture or "cpu")
 
 
 def _for_this_machine(trials: list[Trial]) -> dict[Trial, Verdict]:
@@ -62,9 +66,3 @@ def _for_gpu(trials: list[Trial], architecture: str) -> dict[Trial, Verdict]:
         if verdict:
             failures[trial] = verdict
     return failures
-
-
-def _as_json(trial: Trial, failure: Verdict | None, architecture: str | None) -> dict[str, Any]:
-    """`check` is still that of its test: building proves nothing about its results."""
-    built = Verdict(True, detail=f"it compiles for {architecture or 'this machine'}", notes=trial.notes)
-    return {**status(trial.project, trial.model, trial.extension).as_json(), **vars(failure or built)}

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from porttui.errors import PorttuiError
 from porttui.exporting.destination import check_destination, check_name
@@ -12,6 +11,7 @@ from porttui.exporting.serving import serving_for
 from porttui.graph.nodes import op_name
 from porttui.planning.port import Port
 from porttui.planning.report import publish
+from porttui.records.export import Blocker, Export
 from porttui.running.checked import open_tested_port
 from porttui.running.dynamic import dynamic_port
 from porttui.standalone.commands import GPU_ARCHITECTURE
@@ -27,7 +27,7 @@ def run(
     serve: bool = False,
     tokenizer: str | None = None,
     pooling: str = "mean",
-) -> dict[str, Any]:
+) -> Export:
     path = Path(destination).resolve()
     check_name(name)
     for target in targets:
@@ -38,34 +38,14 @@ def run(
     check_destination(path)
     port = open_tested_port(folder)
     publish(port)
-    result: dict[str, Any] = {
-        "ok": False,
-        "path": None,
-        "name": name,
-        "nodes": port.counts(),
-        "fallback": _left(port),
-    }
-    if not result["fallback"]:
-        exported = dynamic_port(port)
-        result["fallback"] = _left(exported)
-    if left := result["fallback"]:
-        ops = ", ".join(dict.fromkeys(op["op"] for op in left))
-        count = plural(sum(op["count"] for op in left), "node")
-        return {**result, "summary": f"not exported, with {count} still on the fallback: {ops}"}
+    if left := _left(port) or _left(exported := dynamic_port(port)):
+        ops, count = ", ".join(dict.fromkeys(op.op for op in left)), sum(op.count for op in left)
+        summary = f"not exported, with {plural(count, 'node')} still on the fallback: {ops}"
+        return Export(False, None, name, port.counts(), left, summary)
     serving = serving_for(port, Path(tokenizer) if tokenizer else None, pooling) if serve else None
-    result |= export(port, exported, path, name, quick, targets, serving)
-    if not result["match"]:
-        return {**result, "summary": f"not exported: the package differs from {result['reference']}"}
-    summary = f"wrote {name} to {port.project.shown(path)}, and it matches {result['reference']}"
-    return {
-        **result,
-        "ok": True,
-        "path": str(path),
-        "serves": serving.protocols if serving else [],
-        "summary": summary,
-    }
+    return export(port, exported, path, name, quick, targets, serving)
 
 
-def _left(port: Port) -> list[dict[str, Any]]:
+def _left(port: Port) -> list[Blocker]:
     left = Counter((op_name(node), p.reason) for node, p in port.plan.items() if not p.on_max)
-    return [{"op": op, "count": count, "reason": reason} for (op, reason), count in left.items()]
+    return [Blocker(op, count, reason) for (op, reason), count in left.items()]

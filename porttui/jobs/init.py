@@ -18,6 +18,7 @@ from porttui.importing import load_model
 from porttui.importing.specs import InputSpec, parse_named_spec
 from porttui.project import FILE_NAME
 from porttui.project.reading import from_home, parse_project, split_factory
+from porttui.records.project import NamedSpec, Started
 from porttui.toolchain import TEMPLATES
 
 _DEMO = TEMPLATES / "demo"
@@ -30,7 +31,7 @@ def run(
     input_specs: Sequence[str] = (),
     imports: Sequence[str] = (),
     demo: bool = False,
-) -> dict[str, Any]:
+) -> Started:
     """Relative paths start from `folder`."""
     folder = from_home(folder).resolve()
     _refuse_existing([folder / FILE_NAME])
@@ -61,19 +62,17 @@ def run(
     for note in imported.notes:
         progress.notice(note)
     outputs = zip(imported.output_names, imported.graph.outputs, strict=True)
-    return {
-        "ok": True,
-        "path": str(project.file),
-        "name": project.name,
-        "format": imported.kind,
-        "nodes": len(imported.nodes),
-        "inputs": [
-            {"name": name, "spec": str(InputSpec.of(array))} for name, array in imported.inputs.items()
-        ],
-        "outputs": [{"name": name, "spec": describe(value)} for name, value in outputs],
-        "inputs_are_generated": imported.inputs_are_generated,
-        "notes": imported.notes,
-    }
+    return Started(
+        ok=True,
+        path=str(project.file),
+        name=project.name,
+        format=imported.kind,
+        nodes=len(imported.nodes),
+        inputs=[NamedSpec(name, str(InputSpec.of(array))) for name, array in imported.inputs.items()],
+        outputs=[NamedSpec(name, describe(value)) for name, value in outputs],
+        inputs_are_generated=imported.inputs_are_generated,
+        notes=imported.notes,
+    )
 
 
 def _refuse_existing(paths: list[Path]) -> None:

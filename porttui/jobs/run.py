@@ -1,7 +1,6 @@
 """Run the hybrid and compare it with the reference."""
 
 from pathlib import Path
-from typing import Any
 
 from porttui import progress
 from porttui.checking.pictures import save_pictures, thumbnails
@@ -17,6 +16,8 @@ from porttui.planning.results import note_inputs, save_result
 from porttui.project import load_project
 from porttui.project.snapshot import PICTURES_FILE
 from porttui.project.sources import sample_files
+from porttui.records import as_json
+from porttui.records.checks import Fallback, Run
 from porttui.running import Hybrid
 from porttui.running.checked import checked_run, open_tested_port
 from porttui.running.dynamic import compile_for_all_sizes
@@ -31,7 +32,7 @@ def run(
     require_max: bool = False,
     optimised: bool = False,
     png: str | None = None,
-) -> dict[str, Any]:
+) -> Run:
     project = load_project(folder)
     given = load_inputs(project, load_model(project), Path(inputs), any_shape=True) if inputs else None
     if outputs:
@@ -47,39 +48,40 @@ def run(
         save_outputs(Path(outputs), arrays)
 
     left = {op_name(node): placement.reason for node, placement in port.plan.items() if not placement.on_max}
-    result = {
-        "ok": verdict["match"] and not (require_max and left),
+    result = Run(
+        ok=verdict["match"] and not (require_max and left),
         **verdict,
-        "nodes": port.counts(),
-        "segments": len(hybrid.segments),
-        "fallback": [{"op": op, "reason": reason} for op, reason in left.items()],
-        "require_max": require_max,
-        "compiled": hybrid.session.compiled,
-        "compile_seconds": round(hybrid.session.compile_seconds, 1),
-        "inputs": inputs and project.shown(Path(inputs)),
-        "saved": outputs,
-        "pictures": save_pictures(Path(png), arrays, expected) if png else [],
-    }
-    if png and not result["pictures"]:
+        nodes=port.counts(),
+        segments=len(hybrid.segments),
+        fallback=[Fallback(op, reason) for op, reason in left.items()],
+        require_max=require_max,
+        compiled=hybrid.session.compiled,
+        compile_seconds=round(hybrid.session.compile_seconds, 1),
+        inputs=inputs and project.shown(Path(inputs)),
+        saved=outputs,
+        pictures=save_pictures(Path(png), arrays, expected) if png else [],
+        unproven=None,
+    )
+    if png and not result.pictures:
         progress.notice("No output has the shape of an image or a video, so no PNG was saved.")
     is_other_shape = port.model.fingerprint != load_model(project).fingerprint if given else False
     reported = open_port(folder) if is_other_shape else port
     if inputs:
-        note_inputs(reported, Path(inputs), differs=not verdict["match"])
+        note_inputs(reported, Path(inputs), differs=not result.match)
     if is_other_shape:  # Its nodes are not those of the report.
         publish(reported)
-        return result | {"unproven": None}
-    checks = current_checks(port) if given and verdict["match"] else {}
+        return result
+    checks = current_checks(port) if given and result.match else {}
     if not checks or any(checks[node].check != "pass" for node, p in port.plan.items() if p.on_max):
-        found = checks_from_run(port, checked, verdict["match"])
+        found = checks_from_run(port, checked, result.match)
         # Inputs that tell nothing about a node take nothing from what others have shown.
         record(port, {n: c for n, c in found.items() if n not in checks or checks[n].check != "pass"})
-    result["unproven"] = sum(
+    result.unproven = sum(
         check.check == "inconclusive" and check.by == "run" for check in current_checks(port).values()
     )
     frames = thumbnails(arrays, expected)
     write_sealed(port.project.results / PICTURES_FILE, {"frames": frames})
-    save_result(port, "run", {**result, "frames": len(frames)})
+    save_result(port, "run", as_json(result) | {"frames": len(frames)})
     publish(port)
     return result
 

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
@@ -18,6 +17,7 @@ from porttui.importing import load_model
 from porttui.planning.report import refresh
 from porttui.project import Project, load_project
 from porttui.project.editing import edit_choices
+from porttui.records.kernels import Scaffold
 from porttui.scaffolding.drafts import (
     draft_composition,
     draft_kernel,
@@ -29,13 +29,13 @@ from porttui.scaffolding.drafts import (
 from porttui.scaffolding.fusing import pattern_for, with_fusion
 
 
-def run(folder: Path, op: str, compose: bool = False, fuse: bool = False) -> dict[str, Any]:
+def run(folder: Path, op: str, compose: bool = False, fuse: bool = False) -> Scaffold:
     result = scaffold(load_project(folder), op, compose, fuse)
     refresh(folder)
     return result
 
 
-def scaffold(project: Project, op: str, compose: bool = False, fuse: bool = False) -> dict[str, Any]:
+def scaffold(project: Project, op: str, compose: bool = False, fuse: bool = False) -> Scaffold:
     extensions, plain = load_extensions(project), load_model(project)
     model, kind, steps = apply_fusions(plain, extensions), "max" if compose else "mojo", list[PatternNode]()
     if fuse:
@@ -82,21 +82,13 @@ def _one_op(model: Model, op: str) -> tuple[str, list[ir.Node]]:
     return selector, nodes
 
 
-def _result(project: Project, model: Model, extension: Extension, start: str) -> dict[str, Any]:
+def _result(project: Project, model: Model, extension: Extension, start: str) -> Scaffold:
     test = f"`porttui test {extension.folder.name}`"
     place = f"{project.shown(extension.file)}:{extension.line}"
     steps = {
         "generated": f"It should be right as it is: run {test}, then make it faster.",
         "copy": f"It is a copy of the library's kernel: edit it, then run {test}.",
     }
-    return {
-        "ok": True,
-        "op": extension.op,
-        "kind": extension.kind,
-        "path": str(extension.file),
-        "line": extension.line,
-        "created": start != "existing",
-        "start": start,
-        "nodes": len(covered(model, extension)),
-        "next_step": steps.get(start, f"Write the body at {place}, then run {test}."),
-    }
+    next_step = steps.get(start, f"Write the body at {place}, then run {test}.")
+    about = extension.op, extension.kind, str(extension.file), extension.line
+    return Scaffold(True, *about, start != "existing", start, len(covered(model, extension)), next_step)

@@ -1,13 +1,13 @@
 """Test kernels against PyTorch."""
 
 from pathlib import Path
-from typing import Any
 
 from porttui import progress
 from porttui.kernel_tests.libraries import start_early
+from porttui.records.kernels import KernelResults
 
 
-def run(folder: Path, op: str | None = None, sanitize: bool = False) -> dict[str, Any]:
+def run(folder: Path, op: str | None = None, sanitize: bool = False) -> KernelResults:
     if not sanitize:
         start_early(folder, op)
     # Imports are late so that they overlap that build, and do not hold up the first verdict.

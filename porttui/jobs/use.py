@@ -2,7 +2,6 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from porttui import progress
 from porttui.errors import PorttuiError
@@ -10,10 +9,11 @@ from porttui.graph.selection import EVERYTHING, Selectors, resolve
 from porttui.planning.port import open_port
 from porttui.planning.report import publish
 from porttui.project.editing import edit_choices
+from porttui.records.project import Pinned
 from porttui.text import plural
 
 
-def run(folder: Path, op: str, use: str) -> dict[str, Any]:
+def run(folder: Path, op: str, use: str) -> Pinned:
     port = open_port(folder)
     selector, nodes = resolve(op, port.model.nodes)
     pins = {s: choice.use for s, choice in port.project.ops.items() if choice.use and s != selector}
@@ -49,4 +49,4 @@ def run(folder: Path, op: str, use: str) -> dict[str, Any]:
     for reason, count in reasons.most_common(5):
         progress.notice(f"{plural(count, 'node')} cannot follow: {reason}.")
     runs_on = dict(Counter(placement.runs_on for placement in placements))
-    return {"ok": True, "op": selector, "use": use, "runs_on": runs_on, "nodes": publish(port)["nodes"]}
+    return Pinned(True, selector, use, runs_on, publish(port).nodes)

@@ -1,7 +1,6 @@
 """Check every node, and name the first wrong one."""
 
 from pathlib import Path
-from typing import Any
 
 from porttui import progress
 from porttui.importing import load_model
@@ -10,20 +9,22 @@ from porttui.planning.port import open_port
 from porttui.planning.report import publish
 from porttui.planning.results import latest_results, note_inputs, save_result
 from porttui.project import load_project
+from porttui.records import as_json
+from porttui.records.checks import Verified
 from porttui.reference.original import load_original
 from porttui.running.checked import open_tested_port, reference_cases
 from porttui.verifying.verification import Verification
 
 
-def run(folder: Path, optimised: bool = False, inputs: str | None = None) -> dict[str, Any]:
+def run(folder: Path, optimised: bool = False, inputs: str | None = None) -> Verified:
     project = load_project(folder)
     given = load_inputs(project, load_model(project), Path(inputs), any_shape=True) if inputs else None
     port = open_tested_port(folder, given)
     is_other_shape = port.model.fingerprint != load_model(project).fingerprint if given else False
     reported = open_port(folder) if is_other_shape else port
-    for job, result in latest_results(reported).items():
-        went_wrong = result.get("build") == "partly optimised" or not result.get("match", result.get("ok"))
-        if went_wrong and not result["stale"] and "optimised" in result.get("build", "") and not optimised:
+    for job, last in latest_results(reported).items():
+        went_wrong = last.get("build") == "partly optimised" or not last.get("match", last.get("ok"))
+        if went_wrong and not last["stale"] and "optimised" in last.get("build", "") and not optimised:
             progress.notice(f"Checking the optimised build, in which `{job}` went wrong.")
             optimised = True
     for note in port.model.notes:
@@ -37,11 +38,11 @@ def run(folder: Path, optimised: bool = False, inputs: str | None = None) -> dic
     verification = Verification(port, "optimised" if optimised else "quick", is_kept=not is_other_shape)
     for case in cases:
         verification.add(*case)
-    result = {**verification.result(), "inputs_are_generated": port.model.inputs_are_generated and not given}
+    result = verification.result(port.model.inputs_are_generated and not given)
     if inputs:
-        faults = {wrong["node"]: wrong["detail"] for wrong in result["wrong"]}
-        note_inputs(reported, Path(inputs), not result["ok"], faults)
+        faults = {wrong.node: wrong.detail for wrong in result.wrong}
+        note_inputs(reported, Path(inputs), not result.ok, faults)
     if not is_other_shape:
-        save_result(port, "verify", result)
+        save_result(port, "verify", as_json(result))
     publish(reported)
     return result

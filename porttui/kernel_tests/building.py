@@ -6,11 +6,11 @@ from pathlib import Path
 from porttui import prims as px
 from porttui.extensions.composition import Composition
 from porttui.extensions.kernel import MojoKernel
-from porttui.extensions.verdicts import Verdict
 from porttui.kernel_tests.direct import Shim
 from porttui.kernel_tests.libraries import BuildKind
 from porttui.kernel_tests.shim import build_shim, launches_on
 from porttui.kernel_tests.trial import Trial
+from porttui.records.kernels import Verdict
 from porttui.runtime.mojo import BuildFailed, Diagnostic, diagnostic
 from porttui.runtime.packages import precompiled
 from porttui.toolchain import cache_folder

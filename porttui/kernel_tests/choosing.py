@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
@@ -12,6 +11,7 @@ from porttui.graph.model import Model
 from porttui.graph.selection import resolve
 from porttui.importing import load_model
 from porttui.project import Project, load_project
+from porttui.records.kernels import Kernel, KernelResults
 
 
 @dataclass
@@ -45,12 +45,7 @@ def choose(folder: Path, op: str | None) -> Choice:
     return Choice(project, model, chosen, others)
 
 
-def summary(kernels: list[dict[str, Any]]) -> dict[str, Any]:
-    """A job's result, from the verdict on each kernel."""
-    failed = [kernel for kernel in kernels if not kernel["ok"]]
-    return {
-        "ok": not failed,
-        "kernels": kernels,
-        "diagnostics": [found for kernel in failed for found in kernel["diagnostics"]],
-        "next_step": failed[0]["next_step"] if failed else "",
-    }
+def summary(kernels: list[Kernel], target: str = "") -> KernelResults:
+    failed = [kernel for kernel in kernels if not kernel.ok]
+    diagnostics = [found for kernel in failed for found in kernel.diagnostics]
+    return KernelResults(not failed, kernels, diagnostics, failed[0].next_step if failed else "", target)

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from porttui import progress
 from porttui.extensions import Extension
 from porttui.extensions.kernel import MojoKernel
-from porttui.extensions.verdicts import Verdict
 from porttui.kernel_tests import graph_runs
 from porttui.kernel_tests.building import compile_failure
 from porttui.kernel_tests.cases import Case
@@ -15,6 +16,7 @@ from porttui.kernel_tests.graph_runs import Run
 from porttui.kernel_tests.judging import Finding, judge
 from porttui.kernel_tests.sandbox import Died, Raised, Sandbox
 from porttui.kernel_tests.trial import Trial
+from porttui.records.kernels import Verdict
 from porttui.runtime.mojo import diagnostic
 
 COMPILE_SECONDS = 1800
@@ -100,7 +102,7 @@ def confirm(trial: Trial, sandbox: Sandbox) -> Verdict:
         verdict.notes += ["it passed when called directly, and fails in a graph"] if direct else []
         return verdict
     if direct:  # It saw more cases.
-        verdict = Verdict(**{**vars(direct), "stage": "graph", "times": dict(direct.times)})
+        verdict = replace(direct, stage="graph", times=dict(direct.times))
     for side in ("graph", "builtin"):
         try:
             run = _run(trial, trial.timed_case, builtin=side == "builtin")

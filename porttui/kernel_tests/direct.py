@@ -13,7 +13,6 @@ from porttui import prims as px
 from porttui.checking.compare import compare
 from porttui.errors import MISSING_TOOL, PorttuiError
 from porttui.extensions.kernel import MojoKernel
-from porttui.extensions.verdicts import Verdict
 from porttui.kernel_tests import guarded
 from porttui.kernel_tests.cases import Case
 from porttui.kernel_tests.guarded import Array
@@ -23,6 +22,7 @@ from porttui.kernel_tests.shim import Instance
 from porttui.kernel_tests.trial import Trial
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.tensor import in_order
+from porttui.records.kernels import Verdict
 from porttui.runtime.mojo import Diagnostic, diagnostic
 
 # What it means when a rerun that changes one thing gives another result. A race would explain the others.

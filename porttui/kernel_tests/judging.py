@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from porttui.checking.compare import Comparison, compare
-from porttui.extensions.verdicts import Verdict
 from porttui.files import write_atomically
 from porttui.kernel_tests.cases import Case
 from porttui.kernel_tests.guarded import Array
+from porttui.records.kernels import Verdict
 from porttui.text import plural
 
 # Each cause of failure with its next step, the most telling first: an overrun also gives wrong values.

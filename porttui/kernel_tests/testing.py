@@ -1,15 +1,14 @@
 """Test extensions: a first verdict through the shim, then confirmation in a real graph."""
 
-import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+
+from msgspec.structs import replace
 
 from porttui import progress
 from porttui.errors import CHECK_FAILED, PorttuiError
 from porttui.extensions import Extension, apply_fusions, load_extensions
-from porttui.extensions.verdicts import Status, Verdict, covered, status
+from porttui.extensions.verdicts import covered, status
 from porttui.graph.model import Model
 from porttui.graph.selection import Selectors
 from porttui.kernel_tests.building import build_shims, has_shim, unusable
@@ -17,12 +16,14 @@ from porttui.kernel_tests.direct import Shim, sanitizer_environment, test_direct
 from porttui.kernel_tests.sandbox import Sandbox
 from porttui.kernel_tests.trial import Trial
 from porttui.project import Project
+from porttui.records import as_json
+from porttui.records.kernels import Kernel, Verdict
 
 
 def test_extensions(
     project: Project, model: Model, extensions: Sequence[Extension], sanitize: bool = False
-) -> list[dict[str, Any]]:
-    """The verdict on each, as JSON. Each covers a node of `model`, which has its fusions applied."""
+) -> list[Kernel]:
+    """The verdict on each. Each covers a node of `model`, which has its fusions applied."""
     trials = [Trial(project, model, extension) for extension in extensions]
     pending = []
     for trial in trials:
@@ -31,7 +32,7 @@ def test_extensions(
         if stored and not sanitize and stored.reason != "hang":
             trial.verdict, trial.is_cached = stored, True
             trial.record.store(stored)
-            progress.emit("verdict", **as_json(trial))
+            progress.emit("verdict", **as_json(_record(trial)))
         elif verdict := unusable(trial):
             announce(trial, verdict)
         else:
@@ -42,7 +43,7 @@ def test_extensions(
             if sanitize and trial.verdict is None:
                 trial.notes.append("AddressSanitizer did not check it, as it runs only in a MAX graph")
         second_stage([trial for trial in pending if trial.verdict is None or trial.verdict.ok])
-    return [as_json(trial) for trial in trials]
+    return [_record(trial) for trial in trials]
 
 
 def first_stage(trials: Sequence[Trial], sanitize: bool = False) -> None:
@@ -111,17 +112,14 @@ def announce(trial: Trial, verdict: Verdict) -> None:
             verdict.times["previous"] = previous
     trial.verdict = verdict
     trial.record.store(verdict)
-    progress.emit("verdict", **as_json(trial))
+    progress.emit("verdict", **as_json(_record(trial)))
 
 
-def as_json(trial: Trial) -> dict[str, Any]:
-    """Like a Status, with `ok`; `final` is false while a pass awaits its confirmation."""
+def _record(trial: Trial) -> Kernel:
     verdict = trial.verdict
     assert verdict is not None
-    final = not verdict.ok or verdict.stage == "graph"
-    stored: Status = status(trial.project, trial.model, trial.extension)
-    shown = dataclasses.replace(stored, verdict=verdict, detail=verdict.detail)
-    return {**shown.as_json(), "ok": verdict.ok, "final": final, "cached": trial.is_cached}
+    kernel = status(trial.project, trial.model, trial.extension).record(verdict)
+    return replace(kernel, final=not verdict.ok or verdict.stage == "graph", cached=trial.is_cached)
 
 
 def test_pending(project: Project, model: Model) -> bool:
@@ -137,7 +135,7 @@ def test_pending(project: Project, model: Model) -> bool:
         is_new = check == "untested" and not extension.is_unwritten and "auto" in wanted
         if is_new or (check == "stale" and wanted - {"torch"}):
             pending.append(extension)
-    for verdict in test_extensions(project, model, pending):
-        if not verdict["ok"]:
-            progress.notice(f"{project.shown(Path(verdict['file']))} fails its test: {verdict['detail']}")
+    for extension, kernel in zip(pending, test_extensions(project, model, pending), strict=True):
+        if not kernel.ok:
+            progress.notice(f"{project.shown(extension.file)} fails its test: {kernel.detail}")
     return bool(pending)

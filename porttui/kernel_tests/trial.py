@@ -11,7 +11,7 @@ from porttui import prims as px
 from porttui.errors import PorttuiError
 from porttui.extensions import Extension
 from porttui.extensions.kernel import MojoKernel
-from porttui.extensions.verdicts import Record, Verdict, covered, tolerance_for
+from porttui.extensions.verdicts import Record, covered, tolerance_for
 from porttui.graph.model import Model
 from porttui.kernel_tests.cases import Case
 from porttui.kernel_tests.judging import Finding, conclude
@@ -19,6 +19,7 @@ from porttui.kernel_tests.shim import Instance
 from porttui.kernel_tests.signatures import distinct, one_per_family, other_floats, settings, varied
 from porttui.kernel_tests.stored_cases import load_cases
 from porttui.project import Project
+from porttui.records.kernels import Verdict
 
 _LIMIT = "PORTTUI_KERNEL_SECONDS"
 _BASE_SECONDS = 10.0

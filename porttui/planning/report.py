@@ -6,65 +6,63 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 from filelock import FileLock
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from porttui.files import write_atomically, write_sealed
-from porttui.graph.nodes import attributes, describe, op_name, operands, origin
+from porttui.graph.nodes import RANDOM_OPS, attributes, describe, op_name, operands, origin, subgraphs
 from porttui.graph.selection import EVERYTHING, Selectors
 from porttui.planning.checks import CHECKS, Check, current_checks
 from porttui.planning.port import Port, open_port
 from porttui.planning.results import WrongInputs, latest_results, wrong_inputs
 from porttui.project.snapshot import NODES_FILE, REPORT_FILE, SNAPSHOT_FORMAT
+from porttui.records import as_json
+from porttui.records.report import FailingInputs, Input, Node, OpRow, Output, PortReport, ReasonCode, Value
 from porttui.text import did_you_mean, plural
 
-Json = dict[str, Any]
 _PLACES = ("fallback", "mojo", "max")
 _MOST_NEIGHBOURS = 20
 _MOST_UNMATCHED = 5
 
 
-def refresh(folder: Path) -> Json:
+def refresh(folder: Path) -> PortReport:
     """Plan the project afresh and publish that."""
     return publish(open_port(folder))
 
 
-def publish(port: Port, with_nodes: bool = False) -> Json:
+def publish(port: Port, with_nodes: bool = False) -> PortReport:
     """The report. It is also written, with every node's details, for the screen."""
     checks, stages = current_checks(port), port.stages()
     rows = _rows(port)
     counts = port.counts()
     model, wrong = port.model, wrong_inputs(port)
-    report = {
-        "ok": True,
-        "name": port.project.name,
-        "model": port.project.shown(port.project.model),
-        "kind": model.kind,
-        "device": port.project.device,
-        "inputs": [_tensor(value) for value in model.graph.inputs],
-        "outputs": [
-            {**_tensor(v), "name": n} for v, n in zip(model.graph.outputs, model.output_names, strict=True)
-        ],
-        "inputs_are_generated": model.inputs_are_generated,
-        "nodes": counts,
-        "segments": sum(port.is_static(stage[0]) for stage in stages),
-        "torch_free": counts["fallback"] == 0,
-        "ops": [_op_row(port, nodes, checks) for nodes in rows],
-        "kernels": [status.as_json() for status in port.statuses.values()],
-        "notes": [*model.notes, *_unmatched_selectors(port), *_about_the_outputs(port, wrong)],
-        "tolerance": port.project.tolerance,
-        "wrong_inputs": [{"path": str(path), "stale": is_stale} for path, is_stale, _ in wrong],
-        "results": latest_results(port),
-    }
+    report = PortReport(
+        name=port.project.name,
+        model=port.project.shown(port.project.model),
+        kind=model.kind,
+        device=port.project.device,
+        inputs=[Value(value.name, describe(value)) for value in model.graph.inputs],
+        outputs=list(map(Value, model.output_names, map(describe, model.graph.outputs))),
+        inputs_are_generated=model.inputs_are_generated,
+        nodes=counts,
+        segments=sum(port.is_static(stage[0]) for stage in stages),
+        torch_free=counts["fallback"] == 0,
+        ops=[_op_row(port, nodes, checks) for nodes in rows],
+        kernels=[status.record() for status in port.statuses.values()],
+        notes=[*model.notes, *_unmatched_selectors(port), *_about_the_outputs(port, wrong)],
+        tolerance=port.project.tolerance,
+        wrong_inputs=[FailingInputs(str(path), is_stale) for path, is_stale, _ in wrong],
+        results=latest_results(port),
+    )
     row_of = {node: index for index, nodes in enumerate(rows) for node in nodes}
     stage_of = {node: index for index, nodes in enumerate(stages) for node in nodes}
-    lines = [
-        json.dumps({**_node(port, node, checks[node]), "row": row_of[node], "stage": stage_of[node]}).encode()
-        for node in port.plan
-    ]
-    content = b"\n".join(lines)
+    details = (_node(port, node, checks[node], row_of[node], stage_of[node]) for node in port.plan)
+    if with_nodes:
+        report.graph = list(details)
+    content = b"\n".join(json.dumps(as_json(node)).encode() for node in report.graph or details)
     runs = itertools.groupby(placement.runs_on for placement in port.plan.values())
     extras = {
         "format": SNAPSHOT_FORMAT,
@@ -75,8 +73,8 @@ def publish(port: Port, with_nodes: bool = False) -> Json:
     }
     with FileLock(port.project.results / "report.lock"):
         write_atomically(port.project.results / NODES_FILE, content)
-        write_sealed(port.project.results / REPORT_FILE, report | extras)
-    return {**report, "graph": [json.loads(line) for line in lines]} if with_nodes else report
+        write_sealed(port.project.results / REPORT_FILE, as_json(replace(report, graph=UNSET)) | extras)
+    return report
 
 
 def _rows(port: Port) -> list[list[ir.Node]]:
@@ -90,61 +88,60 @@ def _rows(port: Port) -> list[list[ir.Node]]:
     ]
 
 
-def _op_row(port: Port, nodes: list[ir.Node], checks: dict[ir.Node, Check]) -> Json:
+def _op_row(port: Port, nodes: list[ir.Node], checks: dict[ir.Node, Check]) -> OpRow:
     placement = port.plan[nodes[0]]
     worst = min((checks[node] for node in nodes), key=lambda check: CHECKS.index(check.check))
     kernel = placement.extension or next((e for e in port.statuses if any(map(e.covers, nodes))), None)
-    return {
-        "op": op_name(nodes[0]),
-        "count": len(nodes),
-        "runs_on": placement.runs_on,
-        "check": worst.check,
-        "reason": Counter(port.plan[node].reason for node in nodes).most_common(1)[0][0],
-        "detail": worst.detail,
-        "engine": placement.engine or None,
-        "pinned_by": placement.pinned_by,
-        "kernel": kernel and str(kernel.file),
-    }
+    return OpRow(
+        op=op_name(nodes[0]),
+        count=len(nodes),
+        runs_on=placement.runs_on,
+        check=worst.check,
+        reason=Counter(port.plan[node].reason for node in nodes).most_common(1)[0][0],
+        reason_code=None if placement.on_max else _reason_code(port, nodes[0]),
+        detail=worst.detail,
+        engine=placement.engine or None,
+        pinned_by=placement.pinned_by,
+        kernel=str(kernel.file) if kernel else None,
+    )
 
 
-def _tensor(value: ir.Value) -> Json:
-    return {"name": value.name, "type": describe(value)}
+def _reason_code(port: Port, node: ir.Node) -> ReasonCode:
+    if (pin := port.plan[node].pinned_by) and port.project.ops[pin].use == "torch":
+        return "pinned"
+    inner = (part for graph in subgraphs(node) for part in graph.all_nodes())
+    return "random" if any(op_name(part) in RANDOM_OPS for part in (node, *inner)) else "unsupported"
 
 
-def _node(port: Port, node: ir.Node, check: Check) -> Json:
-    placement = port.plan[node]
+def _node(port: Port, node: ir.Node, check: Check, row: int, stage: int) -> Node:
+    placement, index = port.plan[node], port.index
     inputs = [
-        {
-            **_tensor(value),
-            "from": None if (source := value.producer()) is None else port.index.get(source),
-            "constant": value.const_value is not None,
-        }
-        for value in operands(node)
-        if value is not None
+        Input(x.name, describe(x), index.get(x.producer()), x.const_value is not None)  # type: ignore[arg-type]
+        for x in operands(node)
+        if x is not None
     ]
     outputs = [
-        {
-            **_tensor(value),
-            "to": [port.index[n] for n in value.consumers() if n in port.index][:_MOST_NEIGHBOURS],
-        }
-        for value in node.outputs
-        if value.name
+        Output(y.name, describe(y), [index[n] for n in y.consumers() if n in index][:_MOST_NEIGHBOURS])
+        for y in node.outputs
+        if y.name
     ]
     settings = {
         name: "a graph" if isinstance(v, ir.Graph) else str(v)[:80] for name, v in attributes(node).items()
     }
-    return {
-        "name": node.name,
-        "op": op_name(node),
+    return Node(
+        name=node.name or "",
+        op=op_name(node),
         **vars(origin(node)),
-        "runs_on": placement.runs_on,
-        "reason": placement.reason,
-        "becomes": placement.becomes,
+        runs_on=placement.runs_on,
+        reason=placement.reason,
+        becomes=placement.becomes,
         **vars(check),
-        "attributes": settings,
-        "inputs": inputs,
-        "outputs": outputs,
-    }
+        attributes=settings,
+        inputs=inputs,
+        outputs=outputs,
+        row=row,
+        stage=stage,
+    )
 
 
 def _about_the_outputs(port: Port, wrong: list[WrongInputs]) -> Iterator[str]:

@@ -51,7 +51,7 @@ def read_text(path: Path) -> tuple[str, str]:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise PorttuiError(
-            f"{path}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8."
+            f"{path}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.", line=line
         ) from None
 
 
@@ -64,22 +64,23 @@ def load_project(folder: Path) -> Project:
 
 def parse_project(folder: Path, text: str) -> Project:
     if long := _LONG_KEY.search(text):
-        where = f"{folder / FILE_NAME}, line {text.count(chr(10), 0, long.start()) + 1}"
-        raise PorttuiError(f"{where}: a name is over the limit of {MAX_KEY_PARTS} parts.", "Use a glob.")
+        line = text.count("\n", 0, long.start()) + 1
+        message = f"{folder / FILE_NAME}, line {line}: a name is over the limit of {MAX_KEY_PARTS} parts."
+        raise PorttuiError(message, "Use a glob.", line=line)
     try:
         document = tomllib.loads(text)
     except RecursionError:
         raise PorttuiError(f"{folder / FILE_NAME} nests its values too deeply.", "Flatten them.") from None
     except ValueError as error:
         message = f"{folder / FILE_NAME} is not valid TOML: {error}."
-        raise PorttuiError(message, _syntax_hint(text, str(error))) from None
+        at = re.search(r"at line (\d+), column (\d+)", str(error))
+        found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1] if at else ""
+        raise PorttuiError(message, _syntax_hint(found), line=at and int(at[1])) from None
     return _Reader(folder, text).project(document)
 
 
-def _syntax_hint(text: str, error: str) -> str:
+def _syntax_hint(found: str) -> str:
     """Names a character that looks right and is not, such as a pasted quote or space."""
-    at = re.search(r"at line (\d+), column (\d+)", error)
-    found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1] if at else ""
     if found == "\r":
         return "Save it with LF or CRLF line endings."
     if found and not found.isascii():
@@ -108,9 +109,10 @@ class _Reader:
         mention = re.compile(rf"[^#]*(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]")
         lines = [n for n, line in enumerate(self.lines, 1) if mention.match(line)]
         exact = [n for n in lines if str(value).lower() in self.lines[n - 1].lower()]
-        where = f", line {(exact or lines)[0]}" if lines else ""
+        line = next(iter(exact or lines), None)
+        where = f", line {line}" if line else ""
         hint = hint or "Mend it and try again."
-        return PorttuiError(f"{self.folder / FILE_NAME}{where}: {cause}.", hint)
+        return PorttuiError(f"{self.folder / FILE_NAME}{where}: {cause}.", hint, line=line)
 
     def typed(self, key: str, value: object, kind: type[T]) -> T:
         if not isinstance(value, kind):

@@ -6,4 +6,4 @@ NODES_FILE = "nodes.jsonl"
 # Thumbnails of the last run's image outputs.
 PICTURES_FILE = "pictures.json"
 # The screen ignores a snapshot of another format, and has a new one made.
-SNAPSHOT_FORMAT = 2
+SNAPSHOT_FORMAT = 3

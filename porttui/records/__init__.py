@@ -19,7 +19,7 @@ R = TypeVar("R", bound=Record)
 
 
 def as_json(record: Record) -> Json:
-    return dict(msgspec.to_builtins(record))
+    return dict(msgspec.to_builtins(record, enc_hook=lambda scalar: scalar.item()))  # NumPy's.
 
 
 def read(kind: type[R], value: Json) -> R:

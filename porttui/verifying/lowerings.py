@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import onnx_ir as ir
 
 from porttui import progress
 from porttui.errors import PorttuiError
-from porttui.extensions.verdicts import Verdict
 from porttui.graph.nodes import op_name
 from porttui.importing.generating import further_samples
 from porttui.planning.checks import CHECKS, Check, record
 from porttui.planning.port import Port
+from porttui.records import as_json
+from porttui.records.kernels import Kernel
 from porttui.text import plural
 from porttui.verifying.nodes import Sweep, weightiest
 
 
-def test_lowerings(port: Port, nodes: Sequence[ir.Node]) -> list[dict[str, Any]]:
+def test_lowerings(port: Port, nodes: Sequence[ir.Node]) -> list[Kernel]:
     """A verdict for each op type among `nodes`. Each node's check is recorded."""
     on_max = {node for node in nodes if port.plan[node].on_max}
     if not on_max:
@@ -43,13 +43,16 @@ def test_lowerings(port: Port, nodes: Sequence[ir.Node]) -> list[dict[str, Any]]
     return [_verdict(op, {node: c for node, c in found.items() if op_name(node) == op}) for op in ops]
 
 
-def _verdict(op: str, found: dict[ir.Node, Check]) -> dict[str, Any]:
+def _verdict(op: str, found: dict[ir.Node, Check]) -> Kernel:
     def urgency(node: ir.Node) -> tuple[int, float]:
         return -CHECKS.index(found[node].check), found[node].figures.get("alone", {}).get("error") or 0.0
 
     check = found[node := max(found, key=urgency)]
     alone = check.figures.get("alone", {})
-    verdict = Verdict(check.check == "pass", stage="graph", cases=len(found))
+    verdict = Kernel(
+        ok=check.check == "pass", stage="graph", cases=len(found), op=op, kind="builtin", check=check.check
+    )
+    verdict.final, verdict.cached = True, False
     verdict.error, verdict.limit = alone.get("error"), alone.get("limit")
     if verdict.ok:
         verdict.detail = f"the built-in lowering matches on {plural(len(found), 'node')}: {check.detail}"
@@ -66,7 +69,5 @@ def _verdict(op: str, found: dict[ir.Node, Check]) -> dict[str, Any]:
                 "actual": alone["worst_actual"],
                 "expected": alone["worst_expected"],
             }
-    about = {"op": op, "kind": "builtin", "file": None, "line": None, "gpu": "", "unwritten": False}
-    result = {**about, **vars(verdict), "check": check.check, "final": True, "cached": False}
-    progress.emit("verdict", **result)
-    return result
+    progress.emit("verdict", **as_json(verdict))
+    return verdict

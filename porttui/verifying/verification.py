@@ -13,6 +13,7 @@ from porttui.graph.nodes import op_name, origin
 from porttui.planning.checks import Check, record
 from porttui.planning.port import Port
 from porttui.planning.report import publish
+from porttui.records.checks import FusedFault, NodeFinding, Verified
 from porttui.reference.yardstick import Yardstick
 from porttui.running import Hybrid
 from porttui.running.steps import HybridStep, as_array
@@ -22,17 +23,7 @@ from porttui.verifying.evidence import IDLE
 from porttui.verifying.fallback_check import first_disagreement
 from porttui.verifying.nodes import Sweep, weightiest
 
-Json = dict[str, Any]
 _DEPTH_POINTS = 200
-
-
-def located(node: ir.Node) -> Json:
-    return {
-        "node": node.name,
-        "op": op_name(node),
-        "module": origin(node).module,
-        "source": origin(node).source,
-    }
 
 
 class Verification:
@@ -42,7 +33,7 @@ class Verification:
         self.checks: dict[ir.Node, Check] = {}
         # The worst error in place of each node, as a multiple of its limit.
         self._drift: dict[ir.Node, float] = {}
-        self._fused: Json | None = None
+        self._fused: FusedFault | None = None
         self._trouble = ""
         self._publish_at = time.monotonic()
 
@@ -114,11 +105,11 @@ class Verification:
             self._trouble = f"each segment is right alone, but rounding errors add up: {whole.note}"
             return
         nodes, fault = failure
-        names = [node.name for node in nodes]
+        names = [node.name or "" for node in nodes]
         for node in nodes:
-            detail = f"{', '.join(map(str, names[:6]))}: each is right alone, but {fault}"
+            detail = f"{', '.join(names[:6])}: each is right alone, but {fault}"
             self._note(node, Check("fail", detail, "verify", self.checks[node].figures))
-        self._fused = {"nodes": names, "build": self.mode, "detail": fault, "pin": names[-1]}
+        self._fused = FusedFault(names, self.mode, fault, names[-1])
 
     def _blame_the_import(self, inputs: Arrays, found: Comparison) -> None:
         if disagreement := first_disagreement(self.port, inputs):
@@ -126,13 +117,13 @@ class Verification:
         else:
             self._trouble = f"the imported graph differs from the original, in no single op: {found.note}"
 
-    def result(self) -> Json:
+    def result(self, inputs_are_generated: bool) -> Verified:
         if self._is_kept:
             record(self.port, self.checks)
         failed = self._failed()
         listed = {
             kind: [
-                {**located(n), "detail": c.detail}
+                NodeFinding(n.name or "", op_name(n), origin(n).module, origin(n).source, c.detail)
                 for n in self.port.plan
                 if (c := self.checks.get(n)) and c.check == kind
             ]
@@ -145,19 +136,20 @@ class Verification:
         )
         if failed:
             summary = f"{op_name(failed[0])} ({failed[0].name}) is the first wrong node"
-        return {
-            "ok": not failed and not self._trouble,
-            "summary": summary,
-            "first_wrong": listed["fail"][0] if failed else None,
-            "wrong": listed["fail"][:100],
-            "inconclusive": listed["inconclusive"][:100],
-            "passed": passed,
-            "fused": self._fused,
-            "depth": self._depth(),
-            "nodes": self.port.counts(),
-            "build": self.mode,
-            "tolerance": self.port.project.tolerance,
-        }
+        return Verified(
+            ok=not failed and not self._trouble,
+            summary=summary,
+            first_wrong=listed["fail"][0] if failed else None,
+            wrong=listed["fail"][:100],
+            inconclusive=listed["inconclusive"][:100],
+            passed=passed,
+            fused=self._fused,
+            depth=self._depth(),
+            nodes=self.port.counts(),
+            build=self.mode,
+            tolerance=self.port.project.tolerance,
+            inputs_are_generated=inputs_are_generated,
+        )
 
     def _depth(self) -> list[float]:
         """The error in place along the model, in limits; each point is the worst of its stretch."""

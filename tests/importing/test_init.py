@@ -117,7 +117,7 @@ twice.register_fake(lambda x: torch.empty_like(x))
         init.run(tmp_path, file)
     with pytest.raises(PorttuiError, match="no module 'no_such_ops'"):
         init.run(tmp_path, file, imports=["no_such_ops"])
-    assert init.run(tmp_path, file, imports=[space if file == "m.pt" else f"{space}.py"])["nodes"] == 1
+    assert init.run(tmp_path, file, imports=[space if file == "m.pt" else f"{space}.py"]).nodes == 1
 
 
 def test_the_demo(tmp_path):

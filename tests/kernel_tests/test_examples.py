@@ -32,7 +32,7 @@ def test_the_stereo_matcher_is_ported(bench):
 
     written = Path(made["path"]).read_text()
     again = bench.scaffold("stereo::cost_volume")
-    assert (again["path"], again["created"], Path(made["path"]).read_text()) == (made["path"], False, written)
+    assert (again.path, again.created, Path(made["path"]).read_text()) == (made["path"], False, written)
 
     tested = {Path(k["file"]).parent.name: k for k in porttui(folder, "test", "--json").json["kernels"]}
     assert {name: k["check"] for name, k in tested.items()} == dict.fromkeys(

@@ -12,11 +12,12 @@ from porttui.errors import PorttuiError
 from porttui.extensions import apply_fusions, load_extensions
 from porttui.extensions.declarations import declarations, devices
 from porttui.extensions.naming import identifiers
-from porttui.extensions.verdicts import Record, Verdict, status
+from porttui.extensions.verdicts import Record, status
 from porttui.importing import load_model
 from porttui.planning.port import open_port
 from porttui.project import load_project
 from porttui.project.sources import changed, stamps
+from porttui.records.kernels import Verdict
 from porttui.reference.walk import outputs
 
 # Tanh then Mul three times: twice alike, once with another constant. A fourth Tanh is also an output.
@@ -55,11 +56,11 @@ def test_a_fusion_replaces_each_equal_occurrence_and_nothing_else(chains):
     _, model, extensions = loaded(chains)
     fused = apply_fusions(model, extensions)
     assert [node.op_type for node in fused.nodes] == ["tanh_mul"] * 2 + ["Tanh", "Mul"] * 2 + ["Softmax"] * 2
-    assert len(list(model.graph)) == 10 and made["nodes"] == 2
+    assert len(list(model.graph)) == 10 and made.nodes == 2
     for name, array in outputs(model, model.inputs).items():
         np.testing.assert_array_equal(outputs(fused, model.inputs)[name], array)
     assert open_port(chains.folder).counts() == {"total": 8, "max": 8, "mojo": 0, "fallback": 0}
-    assert chains.scaffold("t1..m1", fuse=True)["path"] == made["path"]
+    assert chains.scaffold("t1..m1", fuse=True).path == made.path
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_scaffold_refuses_and_leaves_nothing(chains, op, fuse, cause):
 
 
 def test_a_narrow_selector_limits_a_kernel_and_a_copied_folder_covers_its_op(chains, tmp_path_factory):
-    made = Path(chains.scaffold("t1")["path"])
+    made = Path(chains.scaffold("t1").path)
     _, model, (kernel,) = loaded(chains)
     assert [node.name for node in model.nodes if kernel.covers(node)] == ["t1"]
 
@@ -94,12 +95,12 @@ def test_a_narrow_selector_limits_a_kernel_and_a_copied_folder_covers_its_op(cha
 def test_a_folder_that_is_in_the_way_is_left_alone(chains):
     (mine := chains.folder / "kernels" / "tanh").mkdir(parents=True)
     (mine / "kernel.mojo").write_text("mine")
-    assert Path(chains.scaffold("Tanh")["path"]).parent.name == "tanh_2"
+    assert Path(chains.scaffold("Tanh").path).parent.name == "tanh_2"
     assert (mine / "kernel.mojo").read_text() == "mine"
 
 
 def test_the_declared_types_decide_which_nodes_a_kernel_takes(chains):
-    file = Path(chains.scaffold("soft")["path"])
+    file = Path(chains.scaffold("soft").path)
     _, model, (kernel,) = loaded(chains)
     wide = next(node for node in model.nodes if node.name == "wide")
     assert kernel.declines(wide, 20, "cpu") == "`input` is declared float32, and here it is float64"
@@ -121,7 +122,7 @@ def test_the_declared_types_decide_which_nodes_a_kernel_takes(chains):
     ],
 )
 def test_a_broken_folder_is_a_failed_check_and_no_error(chains, file, text, cause):
-    broken = Path(chains.scaffold("Tanh")["path"]).with_name(file)
+    broken = Path(chains.scaffold("Tanh").path).with_name(file)
     broken.unlink() if text is None else broken.write_text(text)
     port = open_port(chains.folder)
     (found,) = port.statuses.values()
@@ -130,7 +131,7 @@ def test_a_broken_folder_is_a_failed_check_and_no_error(chains, file, text, caus
 
 
 def test_a_check_follows_the_content(chains):
-    file = Path(chains.scaffold("Tanh")["path"])
+    file = Path(chains.scaffold("Tanh").path)
 
     def check():
         project, model, (kernel,) = loaded(chains)
@@ -196,7 +197,7 @@ def test_an_op_with_no_kernel_has_its_built_in_lowering_tested(chains):
 
 
 def test_a_package_that_port_toml_names_needs_no_manifest(chains):
-    scaffolded = Path(chains.scaffold("Tanh")["path"])
+    scaffolded = Path(chains.scaffold("Tanh").path)
     (own := chains.folder / "elsewhere").mkdir()
     source = scaffolded.read_text().replace("rank=1", "rank=2").replace("my_tanh", "by_hand")
     (own / "__init__.mojo").write_text(source)
@@ -210,7 +211,7 @@ def test_a_package_that_port_toml_names_needs_no_manifest(chains):
 
 
 def test_a_time_is_set_beside_that_of_the_previous_edit(chains):
-    file = Path(chains.scaffold("Tanh")["path"])
+    file = Path(chains.scaffold("Tanh").path)
 
     def previous(shapes, milliseconds, side="kernel"):
         project, model, (kernel,) = loaded(chains)
@@ -229,7 +230,7 @@ def test_a_time_is_set_beside_that_of_the_previous_edit(chains):
 
 @pytest.mark.parametrize("named", ["kernels/tanh", "kernels/tanh/kernel.mojo"])
 def test_every_file_of_a_kernel_is_watched(chains, named):
-    file, settings = Path(chains.scaffold("Tanh")["path"]), chains.folder / "port.toml"
+    file, settings = Path(chains.scaffold("Tanh").path), chains.folder / "port.toml"
     settings.write_text(settings.read_text().replace("kernels/tanh", named))
     (helper := file.parent / "deep" / "down" / "helper.mojo").parent.mkdir(parents=True)
     helper.write_text("# As it was.")
@@ -263,7 +264,7 @@ def test_a_fusion_that_takes_an_old_ones_name_gets_its_own_cases(bench):
 
 
 def test_a_composition_may_start_with_a_byte_order_mark(chains):
-    file = Path(chains.scaffold("Tanh", compose=True)["path"])
+    file = Path(chains.scaffold("Tanh", compose=True).path)
     file.write_text(file.read_text(), "utf-8-sig")
     assert loaded(chains)[2][0].function.name == "lower"
 

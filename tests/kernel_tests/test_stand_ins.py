@@ -155,11 +155,11 @@ def test_what_only_the_stand_ins_accept_neither_builds_nor_passes(bench):
     trial = probe(bench, "probe_lax", "        _ = x._sizes\n" + EVERY_MEMBER)
     assert trial.verdict.ok
     second_stage([trial])
-    (built,) = build.run(bench.folder)["kernels"]
-    for verdict in (vars(trial.verdict), built):
-        (found,) = verdict["diagnostics"]
+    (built,) = build.run(bench.folder).kernels
+    for verdict in (trial.verdict, built):
+        (found,) = verdict.diagnostics
         line = trial.extension.file.read_text().splitlines()[found["line"] - 1]
-        assert verdict["reason"] == "compile" and "_sizes" in line
+        assert verdict.reason == "compile" and "_sizes" in line
 
 
 def test_a_build_is_limited_by_cpu_time_not_by_the_clock(tmp_path, monkeypatch):

@@ -86,7 +86,7 @@ KERNELS = {
 
 def write_kernels(bench, bodies):
     bench.start("wrong_ops", MODEL)
-    original = Path(bench.scaffold("ramp")["path"])
+    original = Path(bench.scaffold("ramp").path)
     for name, body in bodies.items():
         folder = shutil.copytree(original.parent, bench.folder / "kernels" / name)
         imports = "from std.ffi import external_call\nfrom std.os import abort\nfrom std.time import sleep\n"

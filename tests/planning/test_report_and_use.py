@@ -44,7 +44,7 @@ def test_support_is_judged_for_each_node(tmp_path):
     text = "g (float[2] x) => (double[2] b) { text = Cast<to=8>(x) a = Cast<to=1>(text) b = Cast<to=11>(a) }"
     save_onnx(tmp_path / "model.onnx", text)
     (tmp_path / "port.toml").write_text('[model]\npath = "model.onnx"\n')
-    assert [(op["op"], op["runs_on"]) for op in report.run(tmp_path)["ops"]] == [
+    assert [(op.op, op.runs_on) for op in report.run(tmp_path).ops] == [
         ("Cast", "fallback"),
         ("Cast", "max"),
     ]
@@ -77,7 +77,7 @@ def test_a_pin_that_cannot_hold_says_why(folder):
 
 def test_a_table_for_an_op_that_is_not_there_gets_a_suggestion(folder):
     (folder / "port.toml").write_text('[model]\npath = "model.onnx"\n[ops.Rellu]\nuse = "torch"\n')
-    assert "Did you mean 'Relu'" in report.run(folder)["notes"][0]
+    assert "Did you mean 'Relu'" in report.run(folder).notes[0]
 
 
 def checks(folder):

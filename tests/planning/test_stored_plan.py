@@ -5,13 +5,14 @@ import onnx_ir as ir
 import pytest
 from onnx_models import save_onnx
 
-from porttui.extensions.verdicts import Record, Verdict
+from porttui.extensions.verdicts import Record
 from porttui.graph.reading import deserialized
 from porttui.jobs.scaffold import scaffold
 from porttui.planning import stored
 from porttui.planning.placement import Placer
 from porttui.planning.port import open_port
 from porttui.project import load_project
+from porttui.records.kernels import Verdict
 
 MODEL = "g (float[2,5] x) => (float[2,5] y) { a = Tanh(x)\n b = Softmax(a)\n y = Relu(b) }"
 

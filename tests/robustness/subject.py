@@ -75,9 +75,9 @@ def assert_nothing_lost(folder, before):
 
 
 def assert_no_false_green(found):
-    assert [k["check"] for k in found["kernels"] if k["op"] == WRONG] in (["fail"], ["untested"]), found
-    assert all(op["runs_on"] != "mojo" for op in found["ops"] if op["op"] == WRONG), found
-    assert all(op["check"] != "pass" for op in found["ops"] if op["runs_on"] == "fallback"), found
+    assert [k.check for k in found.kernels if k.op == WRONG] in (["fail"], ["untested"]), found
+    assert all(op.runs_on != "mojo" for op in found.ops if op.op == WRONG), found
+    assert all(op.check != "pass" for op in found.ops if op.runs_on == "fallback"), found
 
 
 def assert_starts(folder):
@@ -85,7 +85,7 @@ def assert_starts(folder):
     if (painted := Rows(read_whole(folder, Snapshot())).snapshot).report:
         assert_no_false_green(painted.report)
     assert_no_false_green(found := report.run(folder))
-    assert len(read_whole(folder, Snapshot()).nodes) == found["nodes"]["total"] == 4
+    assert len(read_whole(folder, Snapshot()).nodes) == found.nodes["total"] == 4
     return found
 
 

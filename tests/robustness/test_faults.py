@@ -18,7 +18,7 @@ from robustness.terminal import PORTTUI, Terminal
 
 from porttui import toolchain
 from porttui.errors import PorttuiError
-from porttui.extensions.verdicts import Record, Verdict
+from porttui.extensions.verdicts import Record
 from porttui.jobs import report, use
 from porttui.kernel_tests import compiler, libraries
 from porttui.planning import port as planning
@@ -27,6 +27,7 @@ from porttui.planning.port import open_port
 from porttui.planning.report import publish
 from porttui.planning.results import save_result
 from porttui.project.trust import trust
+from porttui.records.kernels import Verdict
 from porttui.runtime import mojo
 from porttui.tui.snapshot import Snapshot, read_whole
 
@@ -57,8 +58,8 @@ def folder(original, tmp_path):
 
 def stale(found):
     """The ops and the whole-model results that are stale."""
-    ops = {op["op"] for op in found["ops"] if op["check"] == "stale"}
-    return ops | {job for job, result in found["results"].items() if result["stale"]}
+    ops = {op.op for op in found.ops if op.check == "stale"}
+    return ops | {job for job, result in found.results.items() if result["stale"]}
 
 
 def painted(folder):
@@ -119,7 +120,7 @@ def test_instances_at_the_same_time_keep_every_edit(folder):
     running = [subprocess.Popen([*PORTTUI, *command], cwd=folder) for command in commands]
     assert [process.wait() for process in running] == [0, 0, 0]
     assert len(painted(folder).nodes) == 4
-    assert subject.assert_starts(folder)["nodes"]["fallback"] == 2
+    assert subject.assert_starts(folder).nodes["fallback"] == 2
 
 
 @pytest.mark.parametrize("how", ["closed", "terminated"])
@@ -197,7 +198,7 @@ def test_a_model_exported_again_keeps_the_choices_and_kernels(folder):
     use.run(folder, "Relu", "torch")
     before = subject.valuables(folder)
     new_model(folder, '["/', '["/renamed/')
-    places = {op["op"]: op["runs_on"] for op in report.run(folder)["ops"]}
+    places = {op.op: op.runs_on for op in report.run(folder).ops}
     assert places == {"Add": "max", RIGHT: "mojo", WRONG: "max", "Relu": "fallback"}
     assert subject.valuables(folder) == before
 
@@ -206,8 +207,8 @@ def test_a_moved_project_keeps_its_results_and_a_clone_its_kernels(folder, tmp_p
     moved = folder.rename(tmp_path / "else where")
     assert not painted(moved).report
     found = report.run(moved)
-    assert {op["check"] for op in found["ops"]} == {"pass"}
-    assert all(kernel["file"].startswith(str(moved)) for kernel in found["kernels"])
+    assert {op.check for op in found.ops} == {"pass"}
+    assert all(kernel.file.startswith(str(moved)) for kernel in found.kernels)
 
     git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
     for command in (["init"], ["add", "."], ["commit", "-m", "Port"], ["clone", ".", tmp_path / "clone"]):

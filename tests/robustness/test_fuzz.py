@@ -136,7 +136,7 @@ def test_a_mutated_model_is_reported_on_or_refused(tmp_path):
     for data in [*mutants(whole, 40), *(subject.DAMAGE["one bit"](whole, draw) for _ in range(80))]:
         path.write_bytes(data)
         try:
-            assert report.run(tmp_path)["ok"]
+            assert report.run(tmp_path).ok
         except PorttuiError as error:
             assert (error.exit_code, bool(error.hint)) == (2, True)
             refused += 1

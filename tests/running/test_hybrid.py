@@ -154,7 +154,7 @@ def test_an_error_is_not_stored_for_the_source_before_an_edit(tmp_path, monkeypa
 @pytest.mark.parametrize(("asked", "built"), [("quick", "quick"), ("optimised", "partly optimised")])
 def test_a_node_that_does_not_compile_moves_to_the_fallback(tmp_path, monkeypatch, asked, built):
     project(tmp_path, "g (float[2,5] x) => (float[2,5] y) { a = Tanh(x)\n y = Sigmoid(a) }", weights={})
-    kernel = Path(scaffold(load_project(tmp_path), "Sigmoid")["path"])
+    kernel = Path(scaffold(load_project(tmp_path), "Sigmoid").path)
     kernel.write_text(kernel.read_text().replace("math.exp(", "oops("))
     edit_choices(tmp_path, {"Sigmoid": {"use": "mojo"}})
     monkeypatch.setattr(progress, "notice", (notices := []).append)

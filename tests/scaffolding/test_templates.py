@@ -94,7 +94,7 @@ def test_blank_scaffolds_compile_and_fail_until_written(bench, only_stand_ins):
         made = bench.scaffold(op)
         source = (bench.folder / "kernels" / op / "kernel.mojo").read_text()
         assert line in source and f"def {op}(" in source, source
-        assert "TODO" in source.splitlines()[made["line"] - 1]
+        assert "TODO" in source.splitlines()[made.line - 1]
     trials = bench.trials()
     assert all(not refusal for trial in trials.values() for refusal in trial.refusals.values())
     first_stage(list(trials.values()))
@@ -138,9 +138,9 @@ net (float[3, 37] x, float16[2, 3, 5] h, float[37] row, int64[3, 37] n,
 def test_elementwise_ops_chains_and_library_copies_start_correct(bench, only_stand_ins):
     bench.start_onnx(STANDARD_OPS)
     ops = ["Mish", "LeakyRelu", "Clip", "Pow", "Gelu", "Selu", "Add", "Abs"]
-    assert {bench.scaffold(op)["start"] for op in ops} == {"generated"}
-    assert bench.scaffold("first..last", fuse=True)["start"] == "generated"
-    assert bench.scaffold("GridSample")["start"] == "copy"
+    assert {bench.scaffold(op).start for op in ops} == {"generated"}
+    assert bench.scaffold("first..last", fuse=True).start == "generated"
+    assert bench.scaffold("GridSample").start == "copy"
     trials = bench.trials()
     assert len(trials) == 10 and len(trials["leaky_relu"].nodes) == 2
     first_stage(list(trials.values()))
@@ -201,7 +201,7 @@ def test_each_way_of_passing_arguments_works_in_a_real_graph(bench):
         file = bench.write_body(op, body)
         file.write_text(file.read_text().replace("var count = 0  # TODO: count the results.\n", COUNT))
     for op, body in COMPOSITIONS.items():
-        file = Path(bench.scaffold(op, compose=True)["path"])
+        file = Path(bench.scaffold(op, compose=True).path)
         file.write_text(file.read_text().partition("# TODO")[0] + body + "\n")
     trials = bench.trials()
     second_stage(list(trials.values()))
@@ -216,4 +216,4 @@ def test_each_way_of_passing_arguments_works_in_a_real_graph(bench):
     (unchecked,) = testing.test_extensions(
         composed.project, composed.model, [composed.extension], sanitize=True
     )
-    assert unchecked["ok"] and any("AddressSanitizer did not check it" in n for n in unchecked["notes"])
+    assert unchecked.ok and any("AddressSanitizer did not check it" in n for n in unchecked.notes)

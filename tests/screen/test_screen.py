@@ -41,7 +41,7 @@ async def test_look_around(folder):
         assert "\x1b" not in user.text
 
         await user.press("<")
-        assert user.app.view.node["name"] == "/enc/layer.1/Relu"
+        assert user.app.view.node.name == "/enc/layer.1/Relu"
         await user.press("v", "home", "right", "down", "right")
         assert "2 alike" in user.row("0 to 1")
 

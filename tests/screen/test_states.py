@@ -9,9 +9,9 @@ from onnx_models import save_onnx
 from robustness import subject
 from robustness.terminal import PORTTUI, Terminal
 from screen.driving import screen
+from screen.results import result, snapshot_of
 
 from porttui.tui.jobs import Request
-from porttui.tui.snapshot import Snapshot
 from porttui.tui.summary import summary
 from porttui.tui.view import View
 
@@ -97,10 +97,8 @@ def test_the_environment_chooses_the_theme(tmp_path, name, is_light):
 
 @pytest.mark.parametrize(("match", "is_stale"), [(True, False), (False, False), (True, True)])
 def test_the_verdict_on_the_outputs_is_whole_at_80_columns(tmp_path, match, is_stale):
-    outputs = [{"match": match, "error": 1.2e-7, "limit": 1e-4}]
-    run = {"match": match, "stale": is_stale, "finished": 0, "build": "optimised", "outputs": outputs}
-    report = {"results": {"run": run}, "places": [("max", 1)], "nodes": {"total": 1, "fallback": 0}}
-    shown = summary(View(tmp_path, Snapshot(report)), None, 76)[1].plain
+    snapshot = snapshot_of(run=result(0, match, stale=is_stale, build="optimised"))
+    shown = summary(View(tmp_path, snapshot), None, 76)[1].plain
     assert shown.endswith("were compared" if is_stale else "limit 1e-04")
 
 

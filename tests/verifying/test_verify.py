@@ -57,33 +57,31 @@ def test_a_planted_fault_is_named_and_drift_is_not_blamed(tmp_path, fault):
     for node in random.Random(0).choices(faults.victims(port, fault, outputs), k=3):
         with faults.planted(fault, node.name, outputs[node]):
             result = verify.run(tmp_path)
-        assert [wrong["node"] for wrong in result["wrong"]] == [node.name]
-        assert result["first_wrong"]["module"] == node.name.split("/")[1]
-        assert (result["ok"], result["passed"]) == (False, 8)
+        assert [wrong.node for wrong in result.wrong] == [node.name]
+        assert result.first_wrong.module == node.name.split("/")[1]
+        assert (result.ok, result.passed) == (False, 8)
 
 
 def test_a_fused_fault_is_bisected_and_its_repro_fails_alone(tmp_path, monkeypatch):
     # The product's kernel is told to apply SiLU where the model has GELU; GELU alone is another kernel.
     monkeypatch.setattr(dense, "ACTIVATIONS", ("none", "clip", "leaky_relu", "silu", "gelu_tanh", "gelu"))
     result = verify.run(project(tmp_path))
-    assert result["fused"]["nodes"] == ["/block/MatMul", "/block/Gelu"]
-    script = repro.run(tmp_path, "/block/Gelu")["path"]
+    assert result.fused.nodes == ["/block/MatMul", "/block/Gelu"]
+    script = repro.run(tmp_path, "/block/Gelu").path
     alone = "import runpy, sys; sys.modules.update(porttui=None, torch=None, onnx=None)\n"
     alone += "runpy.run_path(sys.argv[1], run_name='__main__')"
     done = subprocess.run([sys.executable, "-c", alone, script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.split()[-1:]) == (1, ["DIFFERS"]), done.stderr
-    assert repro.run(tmp_path, "/block/Gelu")["path"] != script
-    use.run(tmp_path, result["fused"]["pin"], "torch")
-    assert verify.run(tmp_path)["ok"]
+    assert repro.run(tmp_path, "/block/Gelu").path != script
+    use.run(tmp_path, result.fused.pin, "torch")
+    assert verify.run(tmp_path).ok
 
 
 def test_random_ops_are_neither_faults_nor_passes(tmp_path):
     text = "g (float[2,3,8,8] x) => (float[2,3,8,8] y) { n = RandomNormalLike<seed=1.0>(x) y = Add(x, n) }"
     result = verify.run(project(tmp_path, text, {}))
-    assert (result["ok"], result["passed"]) == (True, 1)
-    assert [(n["op"], "random" in n["detail"]) for n in result["inconclusive"]] == [
-        ("RandomNormalLike", True)
-    ]
+    assert (result.ok, result.passed) == (True, 1)
+    assert [(n.op, "random" in n.detail) for n in result.inconclusive] == [("RandomNormalLike", True)]
     assert "runs may differ" in porttui(tmp_path, "run").stderr
 
 
@@ -91,7 +89,7 @@ def test_a_dropout_on_max_is_checked_like_any_other_node(tmp_path):
     image = "[2,3,8,8]"
     text = f"g (float{image} x) => (float{image} y, bool{image} mask) {{ a, mask = Dropout(x) y = Relu(a) }}"
     result = verify.run(project(tmp_path, text, {}))
-    assert (result["ok"], result["passed"], result["inconclusive"]) == (True, 2, [])
+    assert (result.ok, result.passed, result.inconclusive) == (True, 2, [])
 
 
 def test_a_near_tie_is_neither_a_fault_nor_a_pass(tmp_path):
@@ -102,14 +100,14 @@ def test_a_near_tie_is_neither_a_fault_nor_a_pass(tmp_path):
     result = verify.run(
         project(tmp_path, text, {}, u=normal(4096), x=torch.from_numpy(normal(4096)).tanh().numpy())
     )
-    assert result["first_wrong"] is None
-    assert [(n["op"], "near-tie" in n["detail"]) for n in result["inconclusive"]] == [("Greater", True)]
+    assert result.first_wrong is None
+    assert [(n.op, "near-tie" in n.detail) for n in result.inconclusive] == [("Greater", True)]
 
 
 def test_nan_on_both_sides_is_not_a_pass(tmp_path):
     result = verify.run(project(tmp_path, "g (float[2,3,8,8] x) => (float[2,3,8,8] y) { y = Sqrt(x) }", {}))
-    assert (result["passed"], result["first_wrong"]) == (0, None)
-    assert "NaN" in result["inconclusive"][0]["detail"]
+    assert (result.passed, result.first_wrong) == (0, None)
+    assert "NaN" in result.inconclusive[0].detail
 
 
 def test_another_of_equal_elements_is_a_tie_and_a_smaller_one_is_not(tmp_path):
@@ -133,7 +131,7 @@ def test_one_bad_pixel_shows_beside_a_huge_channel():
 
 
 async def test_the_check_tab_and_its_pictures(tmp_path):
-    saved = run.run(project(tmp_path), png=str(tmp_path / "png"))["pictures"]
+    saved = run.run(project(tmp_path), png=str(tmp_path / "png")).pictures
     assert [Image.open(path).size for path in saved] == [(24, 8)] * 2
     async with screen(tmp_path, size=(160, 70)) as user:
         await user.idle()

@@ -7,8 +7,9 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from porttui.checking.wording import figures
+from porttui.records import Json
+from porttui.records.report import Node
 from porttui.tui.look import HEIGHTS, check_mark, grid, heading, line, text
-from porttui.tui.snapshot import Json
 from porttui.tui.tabs.pictures import draw_frame
 from porttui.tui.view import View
 
@@ -17,30 +18,30 @@ _HEAT = [(glyph, "faint") for glyph in "····:"] + [(glyph, "bad") for glyph 
 
 
 def draw(view: View) -> Iterator[RenderableType]:
-    verified, run = view.snapshot.result("verify"), view.snapshot.result("run")
-    if (node := view.node) and (node["runs_on"] != "fallback" or node["detail"]):
+    verified, run = view.snapshot.verified, view.snapshot.run
+    if (node := view.node) and (node.runs_on != "fallback" or node.detail):
         yield from _node(node, view.width)
     if verified:
-        yield heading("Every node") + text(f"  {verified['build']} build", "faint")
+        yield heading("Every node") + text(f"  {verified.build} build", "faint")
         yield line(
-            ("~ stale  ", "warn") if verified["stale"] else "",
-            (verified["summary"], "" if verified["ok"] else "bad"),
+            ("~ stale  ", "warn") if verified.stale else "",
+            (verified.summary, "" if verified.ok else "bad"),
         )
-        yield from _depth(verified["depth"], view.width)
+        yield from _depth(verified.depth, view.width)
     else:
         yield line("\n", ("w", "key"), " checks every node, alone and in place.")
     if not run:
         yield line("\n", ("r", "key"), " runs the hybrid and compares its outputs.")
         return
-    yield heading("Outputs") + text(f"  against {run['reference']}, {run['build']} build", "faint")
-    state = "stale" if run["stale"] else "pass" if view.snapshot.has_evidence else "untested"
+    yield heading("Outputs") + text(f"  against {run.reference}, {run.build} build", "faint")
+    state = "stale" if run.stale else "pass" if view.snapshot.has_evidence else "untested"
     yield grid(
         [
-            check_mark(state if output["match"] or run["stale"] else "fail"),
+            check_mark(state if output["match"] or run.stale else "fail"),
             output["name"],
             "; ".join(filter(None, [output["note"], figures(output)])),
         ]
-        for output in run["outputs"][:40]
+        for output in run.outputs[:40]
     )
     yield from draw_frame(view)
 
@@ -49,14 +50,14 @@ def _error(found: Json) -> str:
     return "not finite" if found["error"] is None else f"{found['error']:.1e} (limit {found['limit']:.0e})"
 
 
-def _node(node: Json, width: int) -> Iterator[RenderableType]:
-    yield line((node["name"], "title"), "  ", check_mark(node["check"]))
-    yield text(node["detail"], "bad" if node["check"] == "fail" else "faint")
-    if node["check"] == "fail":
+def _node(node: Node, width: int) -> Iterator[RenderableType]:
+    yield line((node.name, "title"), "  ", check_mark(node.check))
+    yield text(node.detail, "bad" if node.check == "fail" else "faint")
+    if node.check == "fail":
         yield line(
             ("space", "key"), " pins it to PyTorch; ", ("g", "key"), " writes a script for a bug report."
         )
-    sides = {name: found for name in ("alone", "in_place") if (found := node["figures"].get(name))}
+    sides = {name: found for name in ("alone", "in_place") if (found := node.figures.get(name))}
     if not sides:
         return
     rows: dict[str, Callable[[Json], str]] = {
@@ -71,7 +72,7 @@ def _node(node: Json, width: int) -> Iterator[RenderableType]:
     titles = [text(name.replace("_", " "), "title") for name in sides]
     cells = [[text(label, "faint"), *(text(show(f)) for f in sides.values())] for label, show in rows.items()]
     yield grid([[text(""), *titles], *cells])
-    if heat := node["figures"].get("heat"):
+    if heat := node.figures.get("heat"):
         yield heading("Error alone") + line(
             ("  last two axes; ", "faint"), ("▒", "bad"), (" is over the limit", "faint")
         )

@@ -7,11 +7,11 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from porttui.profiling.figures import milliseconds
+from porttui.records.report import Node, OpRow, Published, Value
 from porttui.text import plural
 from porttui.tui.guidance import next_for_op
 from porttui.tui.look import PLACES, grid, heading, line, text
 from porttui.tui.rows import Row
-from porttui.tui.snapshot import Json
 from porttui.tui.tabs.source import listing
 from porttui.tui.view import View
 
@@ -35,24 +35,24 @@ def draw(view: View) -> Iterator[RenderableType]:
     if view.row is None or view.row.kind == "group":
         yield from _model(view.snapshot.report)
     elif view.row.op and view.row.kind != "module":
-        yield from _op(view, view.row)
+        yield from _op(view, view.row, view.row.op)
     else:
         yield from _module(view, view.row)
 
 
-def _model(report: Json) -> Iterator[RenderableType]:
+def _model(report: Published) -> Iterator[RenderableType]:
     if not report:
         return
     yield line(
-        (report["model"], "title"),
-        (f"  {report['kind']}, {plural(report['nodes']['total'], 'node')}", "faint"),
+        (report.model, "title"),
+        (f"  {report.kind}, {plural(report.nodes['total'], 'node')}", "faint"),
     )
     yield ""
-    ends = [("in", t) for t in report["inputs"]] + [("out", t) for t in report["outputs"]]
-    yield grid([text(side, "faint"), t["type"], t["name"]] for side, t in ends[:200])
-    if report["inputs_are_generated"]:
+    ends = [("in", t) for t in report.inputs] + [("out", t) for t in report.outputs]
+    yield grid([text(side, "faint"), t.type, text(t.name)] for side, t in ends[:200])
+    if report.inputs_are_generated:
         yield line("\n", ("The example inputs are generated; `inputs` in port.toml sets real ones.", "warn"))
-    for note in report["notes"]:
+    for note in report.notes:
         yield line("\n", (note, "warn"))
 
 
@@ -66,52 +66,52 @@ def _module(view: View, row: Row) -> Iterator[RenderableType]:
         yield text(f"\nThese are the first {_MOST_SAMPLED:,} nodes.", "faint")
 
 
-def _op(view: View, row: Row) -> Iterator[RenderableType]:
-    op, node = row.op, view.node
-    where = f"  {node['name']}" if row.kind == "node" else f"  {plural(row.count, 'use')}"
-    yield line((op["op"], "title"), (where, "faint"), "  ", row.mark)
-    place = "as a Mojo kernel" if op["runs_on"] == "mojo" else _ENGINES[op["engine"]]
-    reason = node["reason"] if row.kind == "node" else op["reason"]
-    yield line("\n", (f"Runs {place}", PLACES[op["runs_on"]][2]), f": {reason}.")
+def _op(view: View, row: Row, op: OpRow) -> Iterator[RenderableType]:
+    node = view.node
+    where = f"  {node.name}" if node and row.kind == "node" else f"  {plural(row.count, 'use')}"
+    yield line((op.op, "title"), (where, "faint"), "  ", row.mark)
+    place = "as a Mojo kernel" if op.runs_on == "mojo" else _ENGINES[op.engine]
+    reason = node.reason if node and row.kind == "node" else op.reason
+    yield line("\n", (f"Runs {place}", PLACES[op.runs_on][2]), f": {reason}.")
     if step := next_for_op(view.snapshot, op, view.is_under_test):
         yield line("Next: ", step, ".")
-    profile = view.snapshot.result("profile")
-    for entry in profile.get("next", []):
-        if entry["op"] == op["op"] and not profile["stale"]:
-            yield line(f"Up to {milliseconds(entry['gain_ms'])} to gain: {entry['why']}.")
+    profile = view.snapshot.profile
+    for entry in profile.next if profile and not profile.stale else ():
+        if entry.op == op.op:
+            yield line(f"Up to {milliseconds(entry.gain_ms)} to gain: {entry.why}.")
     if node:
-        yield heading(node["module"] or node["name"]) + text(f"  {node['module_class']}", "faint")
+        yield heading(node.module or node.name) + text(f"  {node.module_class}", "faint")
         yield grid(_facts(view, node))
-    if node and node["file"]:
-        yield heading(f"{view.shown(node['file'])}:{node['line']}") + line(
+    if node and node.file:
+        yield heading(f"{view.shown(node.file)}:{node.line}") + line(
             "  ", ("o", "key"), (" opens it", "faint")
         )
-        at = node["line"]
-        yield from listing(view.folder / node["file"], at - 3, at + 3, view.is_dark, {at: ""}, view.width)
+        at = node.line
+        yield from listing(view.folder / node.file, at - 3, at + 3, view.is_dark, {at: ""}, view.width)
 
 
-def _facts(view: View, node: Json) -> Iterator[list[str | Text]]:
+def _facts(view: View, node: Node) -> Iterator[list[str | Text]]:
     def named(index: int) -> str:
         other = view.snapshot.nodes[index]
-        return f"{other['op']} {other['module']}".strip()
+        return f"{other.op} {other.module}".strip()
 
-    def typed(tensor: Json, position: int) -> Text:
-        is_image = position == 0 and any(word in node["op"] for word in _ON_IMAGES)
-        layout = _LAYOUTS.get(tensor["type"].count(",") + 1) if is_image else None
-        return line(tensor["type"], (f" {layout}" if layout else "", "faint"))
+    def typed(tensor: Value, position: int) -> Text:
+        is_image = position == 0 and any(word in node.op for word in _ON_IMAGES)
+        layout = _LAYOUTS.get(tensor.type.count(",") + 1) if is_image else None
+        return line(tensor.type, (f" {layout}" if layout else "", "faint"))
 
-    for position, tensor in enumerate(node["inputs"][:12]):
-        source = f"weight {tensor['name']}" if tensor["constant"] else f"input {tensor['name']}"
-        source = source if tensor["from"] is None else f"from {named(tensor['from'])}"
+    for position, tensor in enumerate(node.inputs[:12]):
+        source = f"weight {tensor.name}" if tensor.constant else f"input {tensor.name}"
+        source = source if tensor.producer is None else f"from {named(tensor.producer)}"
         yield [text("in", "faint"), line(typed(tensor, position), (f"  {source}", "faint"))]
-    for position, tensor in enumerate(node["outputs"][:12]):
-        target = f"to {', '.join(map(named, tensor['to'][:3]))}" if tensor["to"] else "a result"
-        yield [text("out", "faint"), line(typed(tensor, position), (f"  {target}", "faint"))]
-    settings = ", ".join(f"{name}={value}" for name, value in node["attributes"].items())
+    for position, output in enumerate(node.outputs[:12]):
+        target = f"to {', '.join(map(named, output.to[:3]))}" if output.to else "a result"
+        yield [text("out", "faint"), line(typed(output, position), (f"  {target}", "faint"))]
+    settings = ", ".join(f"{name}={value}" for name, value in node.attributes.items())
     for label, value in (
         ("with", settings),
-        ("was", node["torch_op"]),
-        ("becomes", ", ".join(node["becomes"])),
+        ("was", node.torch_op),
+        ("becomes", ", ".join(node.becomes)),
     ):
         if value:
             yield [text(label, "faint"), value]

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from porttui.files import read_sealed
 from porttui.project.snapshot import PICTURES_FILE
+from porttui.records import Json
 from porttui.tui.look import heading, line
-from porttui.tui.snapshot import Json
 from porttui.tui.view import View
 
 _SHADES = " ░▒▓█"
@@ -26,8 +26,8 @@ def _read(path: Path, run_finished: float) -> list[Json]:
 
 
 def _frames(view: View) -> list[Json]:
-    run = view.snapshot.result("run")
-    return _read(view.folder / ".porttui" / PICTURES_FILE, run["finished"]) if run.get("frames") else []
+    run = view.snapshot.run
+    return _read(view.folder / ".porttui" / PICTURES_FILE, run.finished) if run and run.frames else []
 
 
 def draw_frame(view: View) -> Iterator[Text]:

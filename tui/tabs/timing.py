@@ -25,10 +25,9 @@ _SIDES = {"torch": "PyTorch", "compile": "torch.compile"}
 
 
 def draw(view: View) -> Iterator[RenderableType]:
-    timing = read(Timing, stored) if (stored := view.snapshot.timing()) else None
-    profile = read(Profile, stored) if (stored := view.snapshot.result("profile")) else None
+    timing, profile = view.snapshot.timing(), view.snapshot.profile
     if timing:
-        yield from _sides(timing, is_onnx=view.snapshot.report["kind"] == "onnx")
+        yield from _sides(timing, is_onnx=view.snapshot.report.kind == "onnx")
     if not profile:
         yield line("\n" if timing else "", ("p", "key"), " profiles the original and the port, op by op.")
     else:

@@ -1,19 +1,21 @@
 import click
 
 from porttui.cli.printing import say
-from porttui.cli.running import Result, finish, project_command, run_job
+from porttui.cli.running import finish, project_command, run_job
+from porttui.records import reading
+from porttui.records.project import Cleaned
 
 
 @project_command("clean")
 @click.option("--shared", is_flag=True, help="Also empty the compiled kernels that all projects share.")
 def command(shared: bool) -> None:
     """Free this project's caches and traces. Kernels, port.toml, verdicts and history stay."""
-    finish(run_job("clean", shared=shared), _show)
+    finish(run_job("clean", shared=shared), reading(Cleaned, _show))
 
 
-def _show(result: Result) -> None:
-    say(f"Freed {result['freed']['project'] / 1e6:,.1f} MB in this project.")
-    if result["shared"]:
-        say(f"Freed {result['freed']['shared'] / 1e6:,.1f} MB of shared compiled kernels.")
+def _show(result: Cleaned) -> None:
+    say(f"Freed {result.freed['project'] / 1e6:,.1f} MB in this project.")
+    if result.shared:
+        say(f"Freed {result.freed['shared'] / 1e6:,.1f} MB of shared compiled kernels.")
     else:
         say("`porttui clean --shared` also empties the compiled kernels that all projects share.")

@@ -5,6 +5,8 @@ import click
 from porttui.cli.printing import say
 from porttui.cli.running import Result, finish, new_path, project_command, run_job, user_path
 from porttui.cli.wording import compared
+from porttui.records import read
+from porttui.records.export import Export, Package
 from porttui.text import plural
 
 
@@ -27,23 +29,24 @@ def command(destination: str, tokenizer: str | None, **options: object) -> None:
     finish(run_job("export", **paths, **options), _show)
 
 
-def _show(result: Result) -> None:
-    if result["fallback"]:
+def _show(given: Result) -> None:
+    if blockers := read(Export, given).fallback:
         say("Nothing was exported, as these still run on the fallback:", "bold red")
-        for op in result["fallback"]:
-            say(f"  {op['op']} ({plural(op['count'], 'node')}): {op['reason']}")
+        for op in blockers:
+            say(f"  {op.op} ({plural(op.count, 'node')}): {op.reason}")
         say("Next: `porttui scaffold OP` starts a kernel for one.")
         return
-    for output in result["outputs"]:
-        words = compared(f"{output['name']} {output['shape']}", output, result["reference"])
+    result = read(Package, given)
+    for output in result.outputs:
+        words = compared(f"{output['name']} {output['shape']}", output, result.reference)
         say(words, "green" if output["match"] else "bold red")
-    if not result["ok"]:
-        if any(output["case"] == 0 and not output["match"] for output in result["outputs"]):
+    if result.path is None:
+        if any(output["case"] == 0 and not output["match"] for output in result.outputs):
             say("Nothing was exported. Next: `porttui verify` finds the first wrong op.")
         else:
             say("Nothing was exported. Next: `porttui run --inputs FILE` tries other inputs or sizes.")
         return
-    builds = ", ".join(build["target"] + ("" if build["ran"] else " (not run)") for build in result["builds"])
-    dynamic = f"; dynamic in {', '.join(result['dynamic'])}" if result["dynamic"] else ""
-    say(f"Wrote {result['path']}: the {result['build']} build for {builds}{dynamic}.")
-    say(f"Next: `pip install {shlex.quote(result['path'])}`, then `python -m {result['name']}.selftest`.")
+    builds = ", ".join(build.target + ("" if build.ran else " (not run)") for build in result.builds)
+    dynamic = f"; dynamic in {', '.join(result.dynamic)}" if result.dynamic else ""
+    say(f"Wrote {result.path}: the {result.build} build for {builds}{dynamic}.")
+    say(f"Next: `pip install {shlex.quote(result.path)}`, then `python -m {result.name}.selftest`.")

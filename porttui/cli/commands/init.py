@@ -4,9 +4,11 @@ from typing import Any
 import click
 
 from porttui.cli.printing import say, show_table, stderr
-from porttui.cli.running import Result, finish, project_command, run_job, user_path, wants_json
+from porttui.cli.running import finish, project_command, run_job, user_path, wants_json
 from porttui.errors import PorttuiError
 from porttui.project.reading import split_factory
+from porttui.records import reading
+from porttui.records.project import Started
 from porttui.text import plural, printable
 
 
@@ -46,19 +48,19 @@ def command(
             raise
         stderr.print(printable(error.message), soft_wrap=True)
         result = run_job("init", input_specs=[*specs, *(_ask(**item) for item in needed)], **arguments)
-    finish(result, _show)
+    finish(result, reading(Started, _show))
 
 
 def _ask(name: str, suggestion: str) -> str:
     return f"{name}={click.prompt(printable(name), default=suggestion, err=True)}"
 
 
-def _show(result: Result) -> None:
-    say(f"Wrote {result['path']}: {result['name']}, {plural(result['nodes'], 'node')}.", "bold")
-    sides = (("in", result["inputs"]), ("out", result["outputs"]))
+def _show(result: Started) -> None:
+    say(f"Wrote {result.path}: {result.name}, {plural(result.nodes, 'node')}.", "bold")
+    sides = (("in", result.inputs), ("out", result.outputs))
     show_table(
-        ["", "name", "type"], [(side, item["name"], item["spec"]) for side, items in sides for item in items]
+        ["", "name", "type"], [(side, item.name, item.spec) for side, items in sides for item in items]
     )
-    if result["inputs_are_generated"]:
+    if result.inputs_are_generated:
         say("The inputs are generated. Real ones test better: set `inputs` in port.toml.")
     say("Next: `porttui` opens the screen, and `porttui report` lists the ops.")

@@ -3,8 +3,10 @@ import shlex
 import click
 
 from porttui.cli.printing import say
-from porttui.cli.running import Result, finish, new_path, project_command, run_job, user_path
+from porttui.cli.running import finish, new_path, project_command, run_job, user_path
 from porttui.cli.wording import compared, counts
+from porttui.records import reading
+from porttui.records.checks import Run
 from porttui.text import plural
 
 
@@ -19,24 +21,24 @@ from porttui.text import plural
 def command(inputs: str | None, outputs: str | None, png: str | None, **flags: bool) -> None:
     """Run the hybrid and compare it with the reference."""
     paths = {"inputs": user_path(inputs), "outputs": new_path(outputs), "png": new_path(png)}
-    finish(run_job("run", **paths, **flags), _show)
+    finish(run_job("run", **paths, **flags), reading(Run, _show))
 
 
-def _show(result: Result) -> None:
-    say(f"{counts(result['nodes'])}; {plural(result['segments'], 'MAX segment')} ({result['build']} build).")
-    for op in result["fallback"]:
-        say(f"  {op['op']} is on the fallback: {op['reason']}", "red" if result["require_max"] else "")
+def _show(result: Run) -> None:
+    say(f"{counts(result.nodes)}; {plural(result.segments, 'MAX segment')} ({result.build} build).")
+    for op in result.fallback:
+        say(f"  {op.op} is on the fallback: {op.reason}", "red" if result.require_max else "")
     # Green is for what ran on MAX, where a fault would have shown.
-    unproven = result["unproven"] or 0
-    good = "green" if result["nodes"]["fallback"] + unproven < result["nodes"]["total"] else ""
-    for output in result["outputs"]:
-        say(compared(output["name"], output, result["reference"]), good if output["match"] else "bold red")
-    for path in filter(None, [result["saved"], *result["pictures"]]):
+    unproven = result.unproven or 0
+    good = "green" if result.nodes["fallback"] + unproven < result.nodes["total"] else ""
+    for output in result.outputs:
+        say(compared(output["name"], output, result.reference), good if output["match"] else "bold red")
+    for path in filter(None, [result.saved, *result.pictures]):
         say(f"Saved {path}")
-    if not result["match"]:
-        again = f" --inputs {shlex.quote(result['inputs'])}" if result["inputs"] else ""
+    if not result.match:
+        again = f" --inputs {shlex.quote(result.inputs)}" if result.inputs else ""
         say(f"Next: `porttui verify{again}` finds the first wrong op.")
-    elif not result["ok"]:
+    elif not result.ok:
         say("--require-max is not met. Next: `porttui report` says what each op needs.", "bold red")
     elif unproven:
         cause = "a fault there would not have reached the outputs, as behind weights of zeros"

@@ -1,7 +1,9 @@
 import click
 
 from porttui.cli.printing import say
-from porttui.cli.running import Result, finish, project_command, run_job
+from porttui.cli.running import finish, project_command, run_job
+from porttui.records import reading
+from porttui.records.kernels import Scaffold
 from porttui.text import plural
 
 
@@ -11,10 +13,10 @@ from porttui.text import plural
 @click.option("--fuse", is_flag=True, help="Make one kernel of a module, or of the nodes FIRST..LAST.")
 def command(op: str, compose: bool, fuse: bool) -> None:
     """Create a Mojo kernel for OP. One that exists is never overwritten."""
-    finish(run_job("scaffold", op=op, compose=compose, fuse=fuse), _show)
+    finish(run_job("scaffold", op=op, compose=compose, fuse=fuse), reading(Scaffold, _show))
 
 
-def _show(result: Result) -> None:
-    verb = "Created" if result["created"] else "There is already"
-    say(f"{verb} {result['path']}, for {plural(result['nodes'], 'node')} of {result['op']}.")
-    say(result["next_step"])
+def _show(result: Scaffold) -> None:
+    verb = "Created" if result.created else "There is already"
+    say(f"{verb} {result.path}, for {plural(result.nodes, 'node')} of {result.op}.")
+    say(result.next_step)

@@ -11,6 +11,8 @@ from porttui.cli.wording import kernel_times
 from porttui.errors import CANCELLED, PorttuiError
 from porttui.project import FILE_NAME, load_project
 from porttui.project.sources import Stamps, source_files, stamps
+from porttui.records import read
+from porttui.records.kernels import KernelResults
 from porttui.worker.client import Job
 
 _POLL_SECONDS = 0.1
@@ -62,19 +64,19 @@ def _stamps(folder: Path) -> Stamps:
 
 def show(result: Result) -> None:
     linecache.clearcache()
-    for kernel in result["kernels"]:
-        word, style = ("ok", "bold green") if kernel["ok"] else ("FAILS", "bold red")
-        say(f"{word}  {kernel['op']}: {kernel['detail']}", style)
-        for found in kernel["diagnostics"]:
+    for kernel in read(KernelResults, result).kernels:
+        word, style = ("ok", "bold green") if kernel.ok else ("FAILS", "bold red")
+        say(f"{word}  {kernel.op}: {kernel.detail}", style)
+        for found in kernel.diagnostics:
             say(f"{found['file']}:{found['line']}:{found['column']}: {found['message']}")
             if source := linecache.getline(found["file"], found["line"]).rstrip():
                 say(f"  {source[:200]}\n  {'^':>{min(found['column'], 200)}}", "dim")
-        lines = [kernel_times(kernel), kernel["gpu"] and f"GPU: {kernel['gpu']}", *kernel["notes"]]
-        if smallest := kernel["smallest"]:
+        lines = [kernel_times(kernel), kernel.gpu and f"GPU: {kernel.gpu}", *kernel.notes]
+        if smallest := kernel.smallest:
             lines.append(f"smallest failing input: {smallest['inputs']}, saved in {smallest['file']}")
             lines += [f"  {name} = {values}" for name, values in smallest["values"].items()]
             lines.append(f"  there, {smallest['detail']}")
-        if printed := kernel["output"].strip().splitlines()[:12]:
+        if printed := kernel.output.strip().splitlines()[:12]:
             lines += ["it printed:", *(f"  {line[:200]}" for line in printed)]
-        for line in filter(None, [*lines, kernel["next_step"]]):
+        for line in filter(None, [*lines, kernel.next_step]):
             say(f"    {line}")

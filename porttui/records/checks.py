@@ -1,0 +1,67 @@
+"""The results of `run` and `verify`."""
+
+from porttui.records import Json, Record
+
+
+class Checked(Record, kw_only=True):
+    ok: bool
+    nodes: dict[str, int]
+    build: str
+    tolerance: float | None
+    # Only in the screen's copy.
+    stale: bool = False
+    finished: float = 0.0
+
+
+class Fallback(Record):
+    op: str
+    reason: str
+
+
+class Run(Checked, kw_only=True):
+    match: bool
+    outputs: list[Json]
+    reference: str
+    samples: int
+    seeded_samples: int
+    segments: int
+    fallback: list[Fallback]
+    require_max: bool
+    compiled: int
+    compile_seconds: float
+    inputs: str | None
+    saved: str | None
+    pictures: list[str]
+    # How many nodes it says nothing about; None for inputs of other shapes.
+    unproven: int | None
+    # How many thumbnails the screen has.
+    frames: int = 0
+
+
+class NodeFinding(Record):
+    node: str
+    op: str
+    module: str
+    source: str | None
+    detail: str
+
+
+class FusedFault(Record):
+    """Nodes that are right alone and wrong together."""
+
+    nodes: list[str]
+    build: str
+    detail: str
+    pin: str
+
+
+class Verified(Checked, kw_only=True):
+    summary: str
+    first_wrong: NodeFinding | None
+    wrong: list[NodeFinding]
+    inconclusive: list[NodeFinding]
+    passed: int
+    fused: FusedFault | None
+    # The error in place along the model, in limits.
+    depth: list[float]
+    inputs_are_generated: bool
