@@ -2,8 +2,8 @@
 
     python benchmarks/torch_versions.py FOLDER [VERSION...]
 
-Each version is installed with its own dependencies into FOLDER/VERSION, which takes up to 5 GB and is kept.
-That folder goes ahead of this environment's packages.
+Each version is installed with its own dependencies under FOLDER, which takes up to 5 GB and is kept.
+It goes ahead of this environment's packages.
 """
 
 import os
@@ -52,5 +52,5 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     folder = Path(sys.argv[1]).resolve()
-    results = [passes(version, folder / version) for version in sys.argv[2:] or VERSIONS]
+    results = [passes(version, folder / version / "site-packages") for version in sys.argv[2:] or VERSIONS]
     sys.exit(not all(results))

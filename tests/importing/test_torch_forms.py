@@ -7,6 +7,7 @@ from importing.test_torch_import import factory, matching, opaque
 from onnx_models import normal, project_of
 from torch import nn
 
+from porttui.errors import PorttuiError
 from porttui.graph.nodes import KEPT_KEY, op_name
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -29,7 +30,7 @@ REAL = """
         ties, volume = x.round(), x.reshape(1, 2, 4, 6)
         return [
             *ties.sort(stable=True, descending=True), *x.kthvalue(2, 1), *x.median(-1), *ties.cummax(2),
-            x.abs() ** x[0, 0, 0].item(), torch.cdist(x, x + 1, p=1), torch.hypot(x, x[0]), x.amax(),
+            torch.cdist(x, x + 1, p=1), torch.hypot(x, x[0]), x.amax(),
             x.cumprod(1), x.squeeze(0),
             torch.searchsorted(x[0, 0].sort(stable=True)[0], x), torch.linalg.vector_norm(x, keepdim=True),
             *F.adaptive_max_pool2d(ties, (3, 4), True), F.adaptive_avg_pool3d(volume, (1, 3, 4)),
@@ -43,6 +44,17 @@ REAL = """
 @pytest.mark.parametrize(("forms", "argument"), [(COMPLEX, "torch.complex(x, x.flip(0))"), (REAL, "x")])
 def test_no_op_is_left_on_pytorch(tmp_path, forms, argument):
     project = factory(tmp_path, f"return forms({argument})", "torch.randn(2, 4, 6)", forms)
+    for seed in range(3):
+        model = matching(project, {"x": normal(2, 4, 6, seed=seed)})
+    assert not opaque(model) and not model.notes
+
+
+def test_a_power_that_is_read_from_a_tensor(tmp_path):
+    project = factory(tmp_path, "return x.abs() ** x[0, 0, 0].item()", "torch.randn(2, 4, 6)")
+    if torch.__version__ < "2.12":  # Its own tracing of `**` compares the exponent with 1.
+        with pytest.raises(PorttuiError, match=r"net\.py:\d+: its Python reads a tensor's value"):
+            matching(project)
+        return
     for seed in range(3):
         model = matching(project, {"x": normal(2, 4, 6, seed=seed)})
     assert not opaque(model) and not model.notes
