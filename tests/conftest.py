@@ -12,21 +12,23 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
-# The long files start first, so that the two workers end together. While the first compiles the graphs that
-# most others need, the other worker has files that need none.
+# In each tier the long files start first, so that the two workers end together. While the first compiles the
+# graphs that most others need, the other worker has files that need none.
 FIRST = (
-    "lowerings/test_on_max.py",
-    "kernel_tests/test_wrong_kernels.py",
-    "scaffolding/test_templates.py",
     "screen/test_walkthrough.py",
+    "kernel_tests/test_wrong_kernels.py",
+    "lowerings/test_on_max.py",
+    "scaffolding/test_templates.py",
+    "importing/test_torch_import.py",
+    "importing/test_proving.py",
     "prims/test_on_max.py",
     "kernel_tests/test_examples.py",
+    "robustness/test_matrix.py",
+    "release/test_release.py",
     "profiling/test_profile.py",
     "profiling/test_bench.py",
     "verifying/test_verify.py",
-    "screen/test_states.py",
     "screen/test_screen.py",
-    "tuning/test_tune.py",
 )
 
 

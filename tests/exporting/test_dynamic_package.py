@@ -21,6 +21,8 @@ from onnx_models import normal
 import porttui as api
 from porttui.sessions import session_for
 
+pytestmark = pytest.mark.slow
+
 MODEL = """
 import torch
 from torch import nn

@@ -95,6 +95,7 @@ class Generated:
         assert recorded(*self.traces(port)) == recorded(*as_the_hybrid_traces(port)), self.source
 
 
+@pytest.mark.slow
 def test_every_kind_of_op(tmp_path):
     """One case of each sweep, side by side in a model for each opset."""
     graphs, feeds = {}, {}
@@ -120,6 +121,7 @@ def test_every_kind_of_op(tmp_path):
         Generated(port).check(port)
 
 
+@pytest.mark.slow
 def test_subgraphs_and_ops_that_onnx_defines_by_others(tmp_path):
     text = """g (float[3,2,2,2] x) => (float[2,2,2] last, float[3,2,2,2] all) {
         y = MeanVarianceNormalization(x)
@@ -147,6 +149,7 @@ def test_a_variant_reaches_every_primitive_of_its_op(tmp_path, op):
     assert not y.labels
 
 
+@pytest.mark.slow
 def test_kernels_and_compositions_follow_dynamic_sizes(tmp_path):
     text = """g (float[b,2,4,4] x, float[b,3,3,2] grid) => (float[b,2,3,3] y) {
         a = Mish(x)
@@ -174,6 +177,7 @@ def test_kernels_and_compositions_follow_dynamic_sizes(tmp_path):
     assert note.startswith("Softsign compiles again for each size")
 
 
+@pytest.mark.slow
 def test_the_demo_at_another_resolution(tmp_path):
     init.run(tmp_path, demo=True)
     scaffold.run(tmp_path, "demo::softsplat")

@@ -14,6 +14,8 @@ from exporting.packages import answer, module, python
 from helpers import porttui
 from onnx_models import normal, save_onnx
 
+pytestmark = pytest.mark.slow
+
 ODD = ['"); import os; os.abort() #', "self", "file", "w", "class", "a\nb", "\\", "é/[x]", "ops", "{0}"]
 NAMES = [*ODD, *(f"frame_{i}" for i in range(29)), "state"]
 OUTPUT = '"""\nraise SystemExit'

@@ -8,6 +8,8 @@ from exporting.packages import answer
 from helpers import porttui
 from onnx_models import normal, save_onnx
 
+pytestmark = pytest.mark.slow
+
 TABLE = normal(20, 6)
 MODEL = """g (int64[b,s] input_ids, int64[b,s] attention_mask) => (float[b,s,6] hidden, int64[2,n] places) {
     hidden = Gather(table, input_ids)

@@ -121,6 +121,7 @@ def probe(bench, name, body):
     return trial
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("types", [with_max, with_stand_ins])
 def test_every_member_gives_pytorchs_result_with_either_set_of_types(bench, monkeypatch, types):
     members = re.findall(r"    def ([a-z]\w+)", (TEMPLATES / "kernel/shim/tensors.mojo").read_text())
@@ -131,6 +132,7 @@ def test_every_member_gives_pytorchs_result_with_either_set_of_types(bench, monk
     assert verdict.ok and verdict.cases > 5 and not verdict.notes, (verdict.detail, verdict.notes)
 
 
+@pytest.mark.slow
 def test_what_has_no_stand_in_is_built_with_maxs_types_and_remembered(bench, monkeypatch):
     builds = []
 
@@ -151,6 +153,7 @@ def test_what_has_no_stand_in_is_built_with_maxs_types_and_remembered(bench, mon
         assert builds == [kind] and "oops" in trial.verdict.detail
 
 
+@pytest.mark.slow
 def test_what_only_the_stand_ins_accept_neither_builds_nor_passes(bench):
     trial = probe(bench, "probe_lax", "        _ = x._sizes\n" + EVERY_MEMBER)
     assert trial.verdict.ok

@@ -12,6 +12,8 @@ from porttui.jobs import init
 from porttui.planning.port import open_port
 from porttui.running import Hybrid
 
+pytestmark = pytest.mark.slow
+
 SWEEPS = {sweep.__name__: drawn(sweep, 6) for sweep in sweeps_in(image_sweeps, tensor_sweeps, fused_sweeps)}
 SWEEPS |= {sweep.__name__: drawn(sweep, 40) for sweep in sweeps_in(kernel_sweeps, quantized_sweeps)}
 

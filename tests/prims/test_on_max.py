@@ -16,6 +16,8 @@ from porttui.runtime.executable import Executable, KernelError
 from porttui.sessions import session_for
 from porttui.toolchain import KERNEL_LIBRARY
 
+pytestmark = pytest.mark.slow
+
 
 def winograd(t):
     for i in range(8):

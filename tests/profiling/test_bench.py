@@ -20,6 +20,8 @@ from screen.driving import screen
 
 from porttui.profiling import nsight
 
+pytestmark = pytest.mark.slow
+
 NAMES = ['=HYPERLINK("x");@SUM(1)', "<script>document.title='run'</script><img src=x>", "[/bold]|`a`\x1b[31m"]
 GRAPH = "g (float[64, 64] x) => (float[64, 64] y) { a = Add(x, w)\n b = Tanh(a)\n y = Neg(b) }"
 QUICK = ("--quick", "--rounds=8")

@@ -16,6 +16,8 @@ from porttui.profiling import ncu, nsight
 from porttui.profiling.trace import read_trace
 from porttui.toolchain import TEMPLATES
 
+pytestmark = pytest.mark.slow
+
 CANARY = "canary-7f3a9c"
 REPORTS = [f"report.{ending}" for ending in ("csv", "md", "html", "json", "perfetto.json")]
 # Appended to the demo's model.py: a side that was handed the canary would fail.

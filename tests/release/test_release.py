@@ -57,6 +57,7 @@ def test_a_lost_field_or_a_changed_type_is_noticed():
     assert missing(layout, {"ok": 1, "ops": [{"op": "Add", "new": 0}]}) == [".ok", ".ops[].count"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     ["doctor", "report --nodes", "run", "verify", "repro Tanh", "tune", "bench --quick --rounds 8", "clean"],
@@ -65,6 +66,7 @@ def test_a_result_keeps_its_fields(fresh, command):
     assert checked(fresh, command.split()[0], *command.split())["ok"]
 
 
+@pytest.mark.slow
 def test_a_hybrid_is_profiled_and_scaffolded_with_the_same_fields(tmp_path):
     porttui(save_model(tmp_path), "init", "model.onnx")
     checked(tmp_path, "use", "use", "Relu", "torch")
@@ -73,6 +75,7 @@ def test_a_hybrid_is_profiled_and_scaffolded_with_the_same_fields(tmp_path):
     checked(tmp_path, "error", "scaffold", "Nothing", code=2)
 
 
+@pytest.mark.slow
 def test_its_kernel_and_fusion_build_pass_and_run(old):
     checked(old, "build", "build")
     kernels = checked(old, "test", "test")["kernels"]

@@ -151,6 +151,7 @@ def test_an_error_is_not_stored_for_the_source_before_an_edit(tmp_path, monkeypa
     assert session.store.failure_of(key) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("asked", "built"), [("quick", "quick"), ("optimised", "partly optimised")])
 def test_a_node_that_does_not_compile_moves_to_the_fallback(tmp_path, monkeypatch, asked, built):
     project(tmp_path, "g (float[2,5] x) => (float[2,5] y) { a = Tanh(x)\n y = Sigmoid(a) }", weights={})

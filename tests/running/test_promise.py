@@ -14,7 +14,7 @@ from porttui.jobs import report, run, use, verify
 from porttui.records.report import FailingInputs
 from porttui.reference.programs import load_program
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def checks(folder):

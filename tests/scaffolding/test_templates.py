@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from porttui.kernel_tests import testing
 from porttui.kernel_tests.testing import first_stage, second_stage
 
@@ -194,6 +196,7 @@ COMPOSITIONS = {
 }
 
 
+@pytest.mark.slow
 def test_each_way_of_passing_arguments_works_in_a_real_graph(bench):
     bench.start("op_shapes", CUSTOM_OPS)
     for op, body in BODIES.items():

@@ -71,6 +71,7 @@ async def test_empty_failed_to_start_and_asking(opened, tmp_path):
         await shows(user, "x cancels")
 
 
+@pytest.mark.slow
 async def test_failed_and_finished(opened, tmp_path):
     (tmp_path / "port.toml").write_text(SETTINGS)
     async with opened(tmp_path) as user:

@@ -12,6 +12,8 @@ from porttui.planning.port import open_port
 from porttui.running.steps import Segment
 from porttui.tuning.choosing import record_variants
 
+pytestmark = pytest.mark.slow
+
 MODEL = """g (float[1,32,24,24] x) => (float[1,32,24,24] y) {
     ["/a/Conv"] a = Conv<pads=[1,1,1,1]>(x, w)
     ["/b/Conv"] b = Conv<pads=[1,1,1,1]>(a, w)

@@ -18,6 +18,8 @@ from porttui.prims.passes import dense
 from porttui.reference.walk import activations
 from porttui.verifying.ties import picks_equals
 
+pytestmark = pytest.mark.slow
+
 MODEL = """g (float[2,3,8,8] x) => (float[2,3,8,8] y) {
     ["/stem/Conv"] a = Conv<pads=[1,1,1,1]>(x, w1)
     ["/stem/Relu"] b = Relu(a)
