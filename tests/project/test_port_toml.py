@@ -1,4 +1,5 @@
 import os
+import re
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -75,8 +76,10 @@ def test_home_is_expanded(tmp_path):
 )
 def test_a_mistake_is_named_with_its_line_and_left_untouched(tmp_path, old, new, said):
     (tmp_path / "port.toml").write_text(broken := CLEAN.replace(old, new))
-    with pytest.raises(PorttuiError, match=said):
+    with pytest.raises(PorttuiError, match=said) as refusal:
         edit_choices(tmp_path, {"Relu": {"use": "max"}})
+    if line := re.match(r"line (\d+)", said):
+        assert refusal.value.details["line"] == int(line[1])
     assert (tmp_path / "port.toml").read_text() == broken
 
 

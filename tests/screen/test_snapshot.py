@@ -78,14 +78,14 @@ def test_a_result_that_the_first_release_stored_is_read():
     [
         ("y = Relu(x)", "", None, "r runs"),
         ("y = Relu(x)", '[ops."*"]\nuse = "torch"', "pinned", "space takes the pin off"),
-        ("y = Cast<to = 8>(x)", '[ops.Cast]\nuse = "max"', "unsupported", "n scaffolds"),
+        ("s = Cast<to = 8>(x) y = Cast<to = 1>(s)", '[ops.Cast]\nuse = "max"', "unsupported", "n scaffolds"),
         ("y = Multinomial(x)", "", "random", "change the model"),
     ],
 )
 def test_the_next_step_follows_the_reasons_code(tmp_path, body, settings, code, step):
     save_onnx(tmp_path / "model.onnx", f"g (float[2,2] x) => (y) {{ {body} }}")
     (tmp_path / "port.toml").write_text(f'[model]\npath = "model.onnx"\n{settings}')
-    (op,) = publish(open_port(tmp_path)).ops
+    op = publish(open_port(tmp_path)).ops[0]
     op.reason = "in other words"
     assert op.reason_code == code and next_for_op(read_report(tmp_path), op).plain.startswith(step)
 
