@@ -5,7 +5,6 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +57,7 @@ class Nodes:
         return (self[index] for index in range(len(self)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Snapshot:
     report: Published = field(default_factory=Published)
     # Empty until read: the tree by type is painted from the report alone.
@@ -67,6 +66,10 @@ class Snapshot:
     is_outdated: bool = False
     # Those rows of the report's `ops`, each with whether its own kernel was edited.
     outdated_rows: dict[int, bool] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.run, self.verified = self._latest("run", Run), self._latest("verify", Verified)
+        self.bench, self.profile = self._latest("bench", Timing), self._latest("profile", Profile)
 
     @property
     def runs_on_max(self) -> bool:
@@ -90,22 +93,6 @@ class Snapshot:
             return read(kind, _ADDED_SINCE | self.report.results[job])
         except (KeyError, ValueError):
             return None
-
-    @cached_property
-    def run(self) -> Run | None:
-        return self._latest("run", Run)
-
-    @cached_property
-    def verified(self) -> Verified | None:
-        return self._latest("verify", Verified)
-
-    @cached_property
-    def profile(self) -> Profile | None:
-        return self._latest("profile", Profile)
-
-    @cached_property
-    def bench(self) -> Timing | None:
-        return self._latest("bench", Timing)
 
     def timing(self) -> Timing | None:
         """The newer of `profile` and `bench`."""

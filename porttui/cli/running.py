@@ -11,11 +11,11 @@ import click
 from porttui.errors import CHECK_FAILED
 from porttui.project.reading import from_home
 from porttui.project.trust import trust
+from porttui.records import Json, R, read
 
 if TYPE_CHECKING:
     from porttui.worker.client import Job
 
-Result = dict[str, Any]
 _RUN_NO_PROJECT_CODE = ("doctor", "clean", "history", "trace")
 
 
@@ -60,13 +60,13 @@ def new_path(path: str | None) -> str | None:
     return None if path is None else str(from_home(path).absolute())
 
 
-def run_job(name: str, /, **arguments: object) -> Result:
+def run_job(name: str, /, **arguments: object) -> Json:
     from porttui.worker.client import Job
 
     return follow(Job(name, project_folder(), arguments))
 
 
-def follow(job: "Job") -> Result:
+def follow(job: "Job") -> Json:
     """Run the job, and print its progress."""
     from porttui.cli.printing import progress_printer
 
@@ -78,11 +78,11 @@ def follow(job: "Job") -> Result:
     return result
 
 
-def finish(result: Result, show: Callable[[Result], None], exit_code: int = CHECK_FAILED) -> None:
-    """Print the result, and exit with `exit_code` unless it is ok."""
+def finish(result: Json, kind: type[R], show: Callable[[R], None], exit_code: int = CHECK_FAILED) -> None:
+    """Print the result, which is a record of that kind, and exit with `exit_code` unless it is ok."""
     if wants_json():
         click.echo(json.dumps(result))
     else:
-        show(result)
+        show(read(kind, result))
     if not result["ok"]:
         click.get_current_context().exit(exit_code)

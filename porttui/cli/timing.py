@@ -5,11 +5,11 @@ from collections.abc import Callable
 import click
 
 from porttui.cli.printing import say, show_table
-from porttui.cli.running import Result, new_path
+from porttui.cli.running import finish, new_path
 from porttui.profiling import tables
 from porttui.profiling.figures import FEWEST_ROUNDS
 from porttui.profiling.nsight import PRIVATE
-from porttui.records import read
+from porttui.records import Json
 from porttui.records.timing import Profile, kind_of
 from porttui.records.traces import KernelReport, OpReport, Report, TraceReport
 
@@ -39,14 +39,14 @@ def view_options(command: Command) -> Command:
     return click.option("--by", type=choices, help="A row for each op type (default), op or module.")(command)
 
 
-def _report(value: Result) -> Report:
+def finish_times(value: Json, by: str | None = None, everything: bool = False) -> None:
+    kind: type[Report] = kind_of(value) if "job" in value else TraceReport
     if value.get("profiler") == "ncu":
-        return read(OpReport if "trace" in value else KernelReport, value)
-    return read(kind_of(value), value) if "job" in value else read(TraceReport, value)
+        kind = OpReport if "trace" in value else KernelReport
+    finish(value, kind, lambda result: _show(result, by, everything))
 
 
-def show_times(value: Result, by: str | None = None, everything: bool = False) -> None:
-    result = _report(value)
+def _show(result: Report, by: str | None, everything: bool) -> None:
     view = by or ("op" if isinstance(result, Profile) and result.selected else "type")
     for table in reversed(tables.all_of(result, [view], None if everything else _MOST_ROWS)):
         show_table(table.headings, table.rows, table.right)

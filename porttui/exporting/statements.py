@@ -29,11 +29,10 @@ from porttui.exporting.user_code import UserCode
 from porttui.extensions.extension import declared_type
 from porttui.extensions.kernel import NAME_PREFIX
 from porttui.extensions.naming import identifier
-from porttui.graph.nodes import op_name, origin, subgraphs, used_values
+from porttui.graph.nodes import FUSED_DOMAIN, op_name, origin, subgraphs, used_values
 from porttui.lowerings import Lowering
 from porttui.lowerings.common import Ints
 from porttui.planning.port import Port
-from porttui.reference.coverage import FUSED_DOMAIN
 from porttui.text import numbered
 from porttui.tracing import function_body, keywords, lowering_for
 from porttui.tracing.support import kind_of

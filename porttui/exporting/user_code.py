@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from porttui import prims as px
 from porttui.errors import CHECK_FAILED, PorttuiError
 from porttui.exporting.code import Code, PlainValue, Setting, Statement, joined, literal, numbers
 from porttui.extensions import Extension
-from porttui.extensions.extension import declared_type, results
+from porttui.extensions.extension import declared_type, example_type, results
 from porttui.extensions.naming import identifier
 from porttui.graph.nodes import cited, operands
 from porttui.importing.inference import dims_of
@@ -21,8 +22,8 @@ from porttui.prims.tensor import in_order
 from porttui.toolchain import KERNEL_LIBRARY
 
 Operand = Callable[[ir.Value, str], Code]
-# Stands for each size that is not fixed, in the trace that shows how a kernel is called.
-_SOME_SIZE = 3
+# 3 stands for each size that is not fixed, in the trace that shows how a kernel is called.
+_some_type = partial(example_type, unknown=3)
 # The functions in PyTorch's and ONNX's expressions for sizes.
 _FUNCTIONS = {
     "floor": "math.floor",
@@ -155,8 +156,3 @@ class UserCode:
             case ast.Call(ast.Name(name), arguments):
                 return joined(map(self._expression, arguments), f"{_FUNCTIONS[name]}(", ")")
         raise KeyError(tree)
-
-
-def _some_type(value: ir.Value) -> px.Type:
-    dtype, shape = declared_type(value)
-    return px.Type(dtype, tuple(_SOME_SIZE if size is None else size for size in shape))

@@ -38,10 +38,10 @@ def declared_type(value: ir.Value) -> px.Type:
     return px.Type(dtype, tuple(size if isinstance(size, int) else None for size in value.shape))
 
 
-def example_type(value: ir.Value) -> px.Type:
-    """For tracing with no data at hand: an unknown size becomes 1."""
+def example_type(value: ir.Value, unknown: int = 1) -> px.Type:
+    """For tracing with no data at hand: a size that depends on the data becomes `unknown`."""
     dtype, shape = declared_type(value)
-    return px.Type(dtype, tuple(1 if size is None else size for size in shape))
+    return px.Type(dtype, tuple(unknown if size is None else size for size in shape))
 
 
 def traced_input(value: ir.Value, shape: Sequence[int]) -> px.Tensor:

@@ -13,11 +13,19 @@ import numpy as np
 import onnx_ir as ir
 
 from porttui.extensions.extension import Extension, is_setting
+from porttui.graph.copying import copied, detached
 from porttui.graph.model import Model
-from porttui.graph.nodes import MODULE_KEY, TORCH_OP_KEY, op_name, origin, subgraphs, used_values
+from porttui.graph.nodes import (
+    FUSED_DOMAIN,
+    MODULE_KEY,
+    TORCH_OP_KEY,
+    op_name,
+    origin,
+    subgraphs,
+    used_values,
+)
 from porttui.graph.signature import arguments
 
-FUSED_DOMAIN = "porttui.fused"
 PatternNode = dict[str, Any]
 
 
@@ -129,39 +137,20 @@ def fuse(model: Model, op: str, steps: list[PatternNode]) -> Model:
     return dataclasses.replace(model)
 
 
-def _like(value: ir.Value) -> ir.Value:
-    return ir.Value(name=value.name, shape=value.shape, type=value.type)
-
-
 def _replace(
     model: Model, op: str, members: list[ir.Node], inputs: list[ir.Value], read: Counter[ir.Value]
 ) -> None:
     last = members[-1]
-    inner = {value: _like(value) for value in inputs}
-    copies, constants = [], []
-    for node in members:
-        for value in used_values(node):
-            if value not in inner:
-                inner[value] = _like(value)
-                inner[value].const_value = value.const_value
-                constants.append(inner[value])
-        inner |= {value: _like(value) for value in node.outputs}
-        copy = ir.Node(
-            node.domain,
-            node.op_type,
-            [None if value is None else inner[value] for value in node.inputs],
-            node.attributes.values(),
-            outputs=[inner[value] for value in node.outputs],
-            name=node.name,
-            metadata_props=dict(node.metadata_props),
-        )
-        copies.append(copy)
+    inner = {value: ir.Value(name=value.name, shape=value.shape, type=value.type) for value in inputs}
+    made = [value for node in members for value in node.outputs]
+    constants = {v: detached(v) for node in members for v in used_values(node) if v not in (*inputs, *made)}
+    inner |= constants | {value: detached(value) for value in made}
     results = [value for value in last.outputs if value.name]
     body = ir.Graph(
         [inner[value] for value in inputs],
         [inner[value] for value in results],
-        nodes=copies,
-        initializers=constants,
+        nodes=[copied(node, inner, node.attributes.values(), node.metadata_props) for node in members],
+        initializers=list(constants.values()),
         opset_imports=dict(model.onnx.opset_imports),
         name="body",
     )
@@ -172,7 +161,7 @@ def _replace(
         name,
         inputs,
         [ir.AttrGraph("body", body)],
-        outputs=[_like(value) for value in results],
+        outputs=list(map(detached, results)),
         name=f"{name}:{last.name}",
         metadata_props={key: text for key, text in where.items() if text},
     )

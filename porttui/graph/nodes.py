@@ -9,6 +9,8 @@ import onnx_ir as ir
 
 # A torch op with no ONNX form. Its op_type is the overload, such as "demo.softsplat.default".
 TORCH_DOMAIN = "torch.op"
+# A run of nodes that one of the user's kernels may take over. Its `body` holds them.
+FUSED_DOMAIN = "porttui.fused"
 # Keys in `node.metadata_props`.
 MODULE_KEY = "porttui.module"
 MODULE_CLASS_KEY = "porttui.module_class"
@@ -82,6 +84,11 @@ def _plain(value: Any) -> Any:
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def parts_of(node: ir.Node) -> list[ir.Node]:
+    """The nodes in its subgraphs, at any depth."""
+    return [part for graph in subgraphs(node) for part in graph.all_nodes()]
 
 
 def used_values(node: ir.Node) -> list[ir.Value]:

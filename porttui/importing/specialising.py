@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from porttui.errors import PorttuiError
-from porttui.graph.nodes import TORCH_DOMAIN, describe, op_name, used_values
+from porttui.graph.nodes import FUSED_DOMAIN, TORCH_DOMAIN, describe, op_name, used_values
 from porttui.importing import limits
 from porttui.importing.building import Builder, Names, common_dims, set_type
 from porttui.importing.inference import Dims, InferenceFailed, Typed, dims_of
@@ -21,7 +21,6 @@ from porttui.importing.origins import origin_metadata
 from porttui.importing.rewrites import REWRITES, Attributes, changes_nothing, known
 from porttui.importing.sequences import Stack, as_value, unrolled, with_stacks
 from porttui.importing.specs import Specs
-from porttui.reference.coverage import FUSED_DOMAIN
 
 _TORCH_SYMBOL = re.compile(r"\b[su]\d+\b")
 

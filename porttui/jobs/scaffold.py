@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from porttui.errors import PorttuiError
 from porttui.extensions import Extension, apply_fusions, load_extensions
-from porttui.extensions.fusion import FUSED_DOMAIN, PatternNode
+from porttui.extensions.fusion import PatternNode
 from porttui.extensions.verdicts import covered
 from porttui.graph.model import Model
-from porttui.graph.nodes import op_name, origin
+from porttui.graph.nodes import FUSED_DOMAIN, op_name, origin
 from porttui.graph.selection import resolve
 from porttui.importing import load_model
 from porttui.planning.report import refresh

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from porttui import prims as px
 from porttui.extensions.extension import is_setting
 from porttui.files import digest
+from porttui.graph.copying import copied, detached
 from porttui.graph.nodes import TORCH_DOMAIN, describe, dtype_of, operands
 from porttui.graph.signature import ARGUMENTS_KEY, attribute_values
 
@@ -62,25 +63,12 @@ def varied(node: ir.Node, changes: Mapping[str, float]) -> ir.Node:
     """A copy with other attributes, outside the graph."""
     if not changes:
         return node
-    copies = {
-        v: ir.Value(name=v.name, shape=v.shape, type=v.type, const_value=v.const_value)
-        for v in (*node.inputs, *node.outputs)
-        if v is not None
-    }
+    copies = {v: detached(v) for v in (*node.inputs, *node.outputs) if v is not None}
     metadata = dict(node.metadata_props)
     if node.domain == TORCH_DOMAIN:
         listed = json.loads(metadata[ARGUMENTS_KEY])
         metadata[ARGUMENTS_KEY] = json.dumps(
             [a | {"value": changes.get(a["name"], a["value"])} for a in listed]
         )
-    return ir.Node(
-        node.domain,
-        node.op_type,
-        [None if value is None else copies[value] for value in node.inputs],
-        (
-            {**node.attributes} | {name: ir.AttrFloat32(name, value) for name, value in changes.items()}
-        ).values(),
-        outputs=[copies[value] for value in node.outputs],
-        name=node.name,
-        metadata_props=metadata,
-    )
+    changed = {**node.attributes} | {name: ir.AttrFloat32(name, value) for name, value in changes.items()}
+    return copied(node, copies, changed.values(), metadata)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from porttui.files import digest, file_digest, folder_digest, read_json, write_atomically, write_json
 from porttui.graph.model import Model
-from porttui.graph.nodes import subgraphs
+from porttui.graph.nodes import parts_of
 from porttui.kernel_tests.cases import Case
 from porttui.project import Project
 from porttui.reference.yardstick import Yardstick
@@ -20,8 +20,7 @@ def load_cases(project: Project, model: Model, nodes: Sequence[ir.Node], folder:
     """The smallest first. `nodes` are of distinct signatures, and `folder` holds nothing else."""
     recipe = file_digest(Path(__file__).with_name("sampling.py"))
     # Another fusion may take an old one's name, so its parts count too.
-    parts = [part for node in nodes for graph in subgraphs(node) for part in graph]
-    names = [node.name for node in (*nodes, *parts)]
+    names = [part.name for node in nodes for part in (node, *parts_of(node))]
     place = folder / digest(model.fingerprint, names, project.device, versions(), recipe)
     cases = _stored(place)
     if cases is None:

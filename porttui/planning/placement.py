@@ -8,11 +8,11 @@ import onnx_ir as ir
 from porttui import prims as px
 from porttui.extensions import Extension
 from porttui.extensions.verdicts import Status
-from porttui.graph.nodes import KEPT_KEY, attributes, operands, static_shape, subgraphs
+from porttui.graph.nodes import FUSED_DOMAIN, KEPT_KEY, attributes, operands, static_shape, subgraphs
 from porttui.graph.selection import Selectors
 from porttui.prims.passes.rewriting import run_time_order
 from porttui.project import Project
-from porttui.reference.coverage import FUSED_DOMAIN, engine_for
+from porttui.reference.coverage import engine_for
 from porttui.tracing import lacks, lower_graph, lower_node, lowering_for, stand_in
 
 Operands = Sequence[px.Tensor | None]

@@ -13,7 +13,15 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from porttui.files import write_atomically, write_sealed
-from porttui.graph.nodes import RANDOM_OPS, attributes, describe, op_name, operands, origin, subgraphs
+from porttui.graph.nodes import (
+    RANDOM_OPS,
+    attributes,
+    describe,
+    op_name,
+    operands,
+    origin,
+    parts_of,
+)
 from porttui.graph.selection import EVERYTHING, Selectors
 from porttui.planning.checks import CHECKS, Check, current_checks
 from porttui.planning.port import Port, open_port
@@ -109,8 +117,7 @@ def _op_row(port: Port, nodes: list[ir.Node], checks: dict[ir.Node, Check]) -> O
 def _reason_code(port: Port, node: ir.Node) -> ReasonCode:
     if (pin := port.plan[node].pinned_by) and port.project.ops[pin].use == "torch":
         return "pinned"
-    inner = (part for graph in subgraphs(node) for part in graph.all_nodes())
-    return "random" if any(op_name(part) in RANDOM_OPS for part in (node, *inner)) else "unsupported"
+    return "random" if any(op_name(part) in RANDOM_OPS for part in (node, *parts_of(node))) else "unsupported"
 
 
 def _node(port: Port, node: ir.Node, check: Check, row: int, stage: int) -> Node:

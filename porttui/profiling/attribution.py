@@ -4,15 +4,14 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from porttui.errors import CHECK_FAILED, PorttuiError
 from porttui.profiling.marks import Range
 from porttui.profiling.names import INNER, iteration_name, kernel_of, site_number, unit_number
 from porttui.profiling.nsight import WITHOUT_NSYS
 from porttui.profiling.trace import Trace, Work
-
-Json = dict[str, Any]
+from porttui.records import Json
 
 
 class Piece(NamedTuple):

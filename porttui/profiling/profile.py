@@ -9,7 +9,7 @@ import onnx_ir as ir
 from msgspec.structs import asdict
 
 from porttui import progress
-from porttui.graph.nodes import describe, op_name, origin, subgraphs
+from porttui.graph.nodes import describe, op_name, origin, parts_of
 from porttui.graph.selection import resolve
 from porttui.profiling import advice, nsight, recording
 from porttui.profiling.attribution import UNATTRIBUTED, Breakdown, Cost, attribute, traced_runs
@@ -55,7 +55,7 @@ def _node(port: Port, node: ir.Node) -> Node:
 
 def _indices(port: Port) -> dict[str | None, int]:
     """By name. The PyTorch side names the parts of a user's fusion, and not the node that stands for them."""
-    parts = {p.name: i for node, i in port.index.items() for graph in subgraphs(node) for p in graph}
+    parts = {p.name: i for node, i in port.index.items() for p in parts_of(node)}
     return parts | {node.name: index for node, index in port.index.items()}
 
 

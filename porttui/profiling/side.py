@@ -27,6 +27,7 @@ _WARM_UP_SECONDS = 0.3
 # A run this long is not helped by warm caches, and too dear to repeat for their sake.
 _LONG_SECONDS = 0.5
 _MOST_TRACED_RUNS = 20
+Run = Callable[[], object]
 
 
 @dataclass
@@ -34,8 +35,8 @@ class Side:
     """`run` and `traced` return once the device has finished."""
 
     label: str
-    run: Callable[[], object]
-    traced: Callable[[], object] | None = None
+    run: Run
+    traced: Run | None = None
     facts: Json = field(default_factory=dict)
 
 
@@ -66,7 +67,7 @@ def _forget_peak() -> None:
         Path("/proc/self/clear_refs").write_text("5")
 
 
-def _marked(marks: Marks, run: Callable[[], object], name: str) -> Callable[[], None]:
+def _marked(marks: Marks, run: Run, name: str) -> Callable[[], None]:
     encoded = name.encode()
 
     def iteration() -> None:

@@ -1,6 +1,5 @@
 """Run the PyTorch side with a range round each op."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,11 +12,11 @@ from porttui.graph.nodes import op_name, origin
 from porttui.importing import load_model
 from porttui.importing.origins import FX_NODE_KEY
 from porttui.profiling.marks import Marks
+from porttui.profiling.side import Run
 from porttui.project import Project
 from porttui.reference.fallback import GraphRunner
 from porttui.reference.programs import FlatModule
 
-Run = Callable[[], object]
 OURS = "porttui's node-by-node version"
 _TAG = "porttui.written"
 

@@ -4,20 +4,17 @@ To be timed whole, a program needs neither onnx nor our graph, which would count
 """
 
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from porttui.errors import PorttuiError
 from porttui.profiling.marks import Marks
-from porttui.profiling.side import Side, example_inputs
+from porttui.profiling.side import Run, Side, example_inputs
 from porttui.project import load_project
 from porttui.records import Json
 from porttui.reference.programs import load_program
 from porttui.reference.tensors import to_torch, torch_device
-
-Run = Callable[[], object]
 
 
 def load(request: Json, marks: Marks | None) -> Side:
@@ -43,11 +40,8 @@ def load(request: Json, marks: Marks | None) -> Side:
         return Side(f"PyTorch ({OURS})", finished(whole), traced and finished(traced), {"rows_from": OURS})
 
     program = load_program(project, kind)
-    if program.exported is not None and device.type != "cpu":
-        from torch.export.passes import move_to_device_pass
-
-        program.net = move_to_device_pass(program.exported, device).module()
-    args, kwargs = program.to(device).arguments(*inputs)
+    program.move_to(device)
+    args, kwargs = program.arguments(*inputs)
     if request["kind"] == "compile":
         started, compiled = time.monotonic(), torch.compile(program.net)
         compiled(*args, **kwargs)

@@ -3,7 +3,6 @@
 The screen imports this package before its first paint, so nothing here may import anything slow.
 """
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -28,8 +27,3 @@ def read(kind: type[R], value: Json) -> R:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
-
-
-def reading(kind: type[R], show: Callable[[R], None]) -> Callable[[Json], None]:
-    """A printer of a job's JSON, from a printer of its record."""
-    return lambda value: show(read(kind, value))

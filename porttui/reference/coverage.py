@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 import onnx_ir as ir
 
-from porttui.graph.nodes import TORCH_DOMAIN, dtype_of, subgraphs
+from porttui.graph.nodes import FUSED_DOMAIN, TORCH_DOMAIN, dtype_of, subgraphs
 from porttui.graph.signature import arguments, onnx_schema
 
 Engine = Literal["torch", "onnxruntime"]
-FUSED_DOMAIN = "porttui.fused"
 
 _ANY_TYPE = """
     Abs Add And ArgMax ArgMin BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike Clip Compress Concat

@@ -12,6 +12,7 @@ from porttui.compat.pytorch import pytree
 from porttui.errors import PorttuiError, root_cause
 from porttui.graph.model import Model
 from porttui.graph.nodes import (
+    FUSED_DOMAIN,
     TORCH_DOMAIN,
     cited,
     describe,
@@ -22,7 +23,7 @@ from porttui.graph.nodes import (
 from porttui.graph.signature import ARGUMENTS_KEY
 from porttui.lifetimes import freed_after
 from porttui.reference import torch_ops
-from porttui.reference.coverage import FUSED_DOMAIN, Engine, engine_for, runs_its_subgraphs
+from porttui.reference.coverage import Engine, engine_for, runs_its_subgraphs
 from porttui.reference.custom_ops import torch_op
 from porttui.reference.tensors import to_numpy, to_torch, torch_device
 

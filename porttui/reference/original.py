@@ -63,16 +63,13 @@ def _on_onnxruntime(project: Project, model: Model) -> Original:
 
 def _on_pytorch(project: Project, model: Model) -> Original:
     import torch
-    from torch.export.passes import move_to_device_pass
 
     from porttui.reference.programs import load_program
     from porttui.reference.tensors import to_numpy, to_torch, torch_device
 
     device = torch_device(project.device)
     program = load_program(project, model.kind, model.written)
-    if program.exported is not None and device.type != "cpu":
-        program.net = move_to_device_pass(program.exported, device).module()
-    program.to(device)
+    program.move_to(device)
 
     def run(inputs: Arrays) -> Arrays:
         # Copies, as a model may write to its inputs.

@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch.export.passes import move_to_device_pass
 
 from porttui.compat.pytorch import pytree
 from porttui.errors import PorttuiError, root_cause
@@ -58,6 +59,11 @@ class FlatModule(torch.nn.Module):
         """The result as the model structures it."""
         args, kwargs = self.arguments(*tensors)
         return self.net(*args, **kwargs)
+
+    def move_to(self, device: torch.device) -> None:
+        if self.exported is not None and device.type != "cpu":
+            self.net = move_to_device_pass(self.exported, device).module()
+        self.to(device)
 
     def arguments(self, *tensors: torch.Tensor) -> Any:
         flat = list(self._leaves)

@@ -14,9 +14,16 @@ from porttui.checking.limits import TOLERANCES
 from porttui.checking.noise import looks_exact, rounded_anew
 from porttui.errors import PorttuiError
 from porttui.graph.model import Model
-from porttui.graph.nodes import RANDOM_OPS, TORCH_DOMAIN, attributes, dtype_of, operands, subgraphs
+from porttui.graph.nodes import (
+    FUSED_DOMAIN,
+    RANDOM_OPS,
+    TORCH_DOMAIN,
+    attributes,
+    dtype_of,
+    operands,
+    subgraphs,
+)
 from porttui.prims.tensor import is_float
-from porttui.reference.coverage import FUSED_DOMAIN
 from porttui.reference.custom_ops import torch_op
 from porttui.reference.fallback import Call, Fallback, GraphRunner, Tensors, fallback_for
 from porttui.reference.tensors import to_numpy, to_torch, torch_device, torch_dtype

@@ -11,9 +11,8 @@ import onnx_ir as ir
 
 from porttui.errors import PorttuiError
 from porttui.extensions.extension import declared_type, results
-from porttui.extensions.fusion import FUSED_DOMAIN
 from porttui.extensions.naming import identifiers, named_arguments
-from porttui.graph.nodes import op_name
+from porttui.graph.nodes import FUSED_DOMAIN, op_name
 from porttui.graph.signature import onnx_schema
 from porttui.prims import Type
 from porttui.scaffolding.formula import Formula

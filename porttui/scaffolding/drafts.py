@@ -1,7 +1,6 @@
 """Make the folder of a new kernel or composition."""
 
 import dataclasses
-import itertools
 import re
 import tempfile
 from collections import defaultdict
@@ -24,20 +23,19 @@ from porttui.extensions.extension import (
     sources_digest,
     traced_input,
 )
-from porttui.extensions.fusion import FUSED_DOMAIN
 from porttui.extensions.kernel import NAME_PREFIX, MojoKernel
 from porttui.extensions.manifest import Manifest
 from porttui.extensions.naming import identifier, named_arguments
 from porttui.files import PARTIAL
 from porttui.graph.model import Model
-from porttui.graph.nodes import describe, op_name, operands, subgraphs
+from porttui.graph.nodes import FUSED_DOMAIN, describe, op_name, operands, subgraphs
 from porttui.kernel_tests.signatures import distinct
 from porttui.prims.tensor import DTYPES, in_order
 from porttui.project.settings import MANIFEST_NAME, Project
 from porttui.scaffolding.bodies import Signature, body, fill, shape_function
 from porttui.scaffolding.formula import Formula, formula_for
 from porttui.scaffolding.header import header
-from porttui.text import plural, printable
+from porttui.text import numbered, plural, printable
 from porttui.toolchain import KERNEL_LIBRARY, TEMPLATES
 from porttui.tracing import lower_node
 
@@ -58,10 +56,9 @@ def free_name(project: Project, wanted: str, extensions: Sequence[Extension]) ->
     """For a folder; and as kernels are registered by it, for a kernel."""
     taken = registered_names(extensions)
     taken |= {extension.op.rpartition("::")[2] for extension in extensions if extension.manifest.pattern}
-    names = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
     return next(
         n
-        for n in names
+        for n in numbered(wanted)
         if taken.isdisjoint([n, NAME_PREFIX + n]) and not (project.kernel_folder / n).exists()
     )
 

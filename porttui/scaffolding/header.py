@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from porttui.extensions.extension import results
-from porttui.extensions.fusion import FUSED_DOMAIN
 from porttui.extensions.naming import named_arguments
 from porttui.graph.model import Model
-from porttui.graph.nodes import TORCH_DOMAIN, describe, op_name, origin
+from porttui.graph.nodes import FUSED_DOMAIN, TORCH_DOMAIN, describe, op_name, origin
 from porttui.graph.signature import onnx_schema
 from porttui.kernel_tests.signatures import distinct, settings
 from porttui.project import Project

@@ -13,12 +13,12 @@ from onnx_models import normal
 from porttui.checking.compare import compare
 from porttui.errors import PorttuiError
 from porttui.graph.model import Model
-from porttui.graph.nodes import static_shape
+from porttui.graph.nodes import FUSED_DOMAIN, static_shape
 from porttui.graph.signature import Argument, arguments, onnx_schema
 from porttui.importing.specialising import specialise
 from porttui.importing.specs import InputSpec
 from porttui.reference import walk
-from porttui.reference.coverage import FUSED_DOMAIN, TORCH_OPS, UNSUPPORTED, engine_for
+from porttui.reference.coverage import TORCH_OPS, UNSUPPORTED, engine_for
 from porttui.reference.fallback import fallback_for
 from porttui.reference.runtime import open_session
 from porttui.reference.tensors import to_numpy, to_torch, torch_device

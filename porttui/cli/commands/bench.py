@@ -1,7 +1,7 @@
 import click
 
-from porttui.cli.running import finish, project_command, run_job
-from porttui.cli.timing import rounds_option, save_options, show_times
+from porttui.cli.running import project_command, run_job
+from porttui.cli.timing import finish_times, rounds_option, save_options
 
 
 @project_command("bench")
@@ -11,4 +11,4 @@ from porttui.cli.timing import rounds_option, save_options, show_times
 @save_options
 def command(**options: object) -> None:
     """Time the port beside PyTorch and onnxruntime, with no profiler."""
-    finish(run_job("bench", **options), show_times)
+    finish_times(run_job("bench", **options))

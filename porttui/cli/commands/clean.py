@@ -2,7 +2,6 @@ import click
 
 from porttui.cli.printing import say
 from porttui.cli.running import finish, project_command, run_job
-from porttui.records import reading
 from porttui.records.project import Cleaned
 
 
@@ -10,7 +9,7 @@ from porttui.records.project import Cleaned
 @click.option("--shared", is_flag=True, help="Also empty the compiled kernels that all projects share.")
 def command(shared: bool) -> None:
     """Free this project's caches and traces. Kernels, port.toml, verdicts and history stay."""
-    finish(run_job("clean", shared=shared), reading(Cleaned, _show))
+    finish(run_job("clean", shared=shared), Cleaned, _show)
 
 
 def _show(result: Cleaned) -> None:

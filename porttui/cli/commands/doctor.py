@@ -1,14 +1,13 @@
 from porttui.cli.printing import say, show_table
 from porttui.cli.running import finish, project_command, run_job
 from porttui.errors import MISSING_TOOL
-from porttui.records import reading
 from porttui.records.tools import Checkup
 
 
 @project_command("doctor")
 def command() -> None:
     """Find and try MAX, Mojo, the C compiler, nsys, ncu and the GPU."""
-    finish(run_job("doctor"), reading(Checkup, _show), MISSING_TOOL)
+    finish(run_job("doctor"), Checkup, _show, MISSING_TOOL)
 
 
 def _show(result: Checkup) -> None:

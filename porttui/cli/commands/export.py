@@ -3,9 +3,8 @@ import shlex
 import click
 
 from porttui.cli.printing import say
-from porttui.cli.running import Result, finish, new_path, project_command, run_job, user_path
+from porttui.cli.running import finish, new_path, project_command, run_job, user_path
 from porttui.cli.wording import compared
-from porttui.records import read
 from porttui.records.export import Export, Package
 from porttui.text import plural
 
@@ -26,17 +25,17 @@ from porttui.text import plural
 def command(destination: str, tokenizer: str | None, **options: object) -> None:
     """Write a package that needs only MAX, and test it."""
     paths = {"destination": new_path(destination), "tokenizer": user_path(tokenizer)}
-    finish(run_job("export", **paths, **options), _show)
+    result = run_job("export", **paths, **options)
+    finish(result, Export if result["fallback"] else Package, _show)
 
 
-def _show(given: Result) -> None:
-    if blockers := read(Export, given).fallback:
+def _show(result: Export) -> None:
+    if not isinstance(result, Package):
         say("Nothing was exported, as these still run on the fallback:", "bold red")
-        for op in blockers:
+        for op in result.fallback:
             say(f"  {op.op} ({plural(op.count, 'node')}): {op.reason}")
         say("Next: `porttui scaffold OP` starts a kernel for one.")
         return
-    result = read(Package, given)
     for output in result.outputs:
         words = compared(f"{output['name']} {output['shape']}", output, result.reference)
         say(words, "green" if output["match"] else "bold red")

@@ -4,9 +4,8 @@ import click
 
 from porttui.cli.printing import say, show_table
 from porttui.cli.running import finish, project_command, run_job
-from porttui.cli.timing import save_options, show_times, view_options
+from porttui.cli.timing import finish_times, save_options, view_options
 from porttui.profiling.figures import milliseconds
-from porttui.records import reading
 from porttui.records.timing import Changes, History
 
 _MOST_CHANGES = 15
@@ -22,11 +21,11 @@ def command(runs: tuple[int, ...], by: str | None, everything: bool, save: list[
         raise click.UsageError("Give one run to show or --save it, or two to compare them.")
     result = run_job("history", runs=runs, save=save, force=force)
     if len(runs) == 1:
-        finish(result, partial(show_times, by=by, everything=everything))
+        finish_times(result, by, everything)
     elif runs:
-        finish(result, reading(Changes, partial(_show_comparison, everything=everything)))
+        finish(result, Changes, partial(_show_comparison, everything=everything))
     else:
-        finish(result, reading(History, _show_runs))
+        finish(result, History, _show_runs)
 
 
 def _show_runs(result: History) -> None:

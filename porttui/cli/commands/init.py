@@ -7,7 +7,6 @@ from porttui.cli.printing import say, show_table, stderr
 from porttui.cli.running import finish, project_command, run_job, user_path, wants_json
 from porttui.errors import PorttuiError
 from porttui.project.reading import split_factory
-from porttui.records import reading
 from porttui.records.project import Started
 from porttui.text import plural, printable
 
@@ -48,7 +47,7 @@ def command(
             raise
         stderr.print(printable(error.message), soft_wrap=True)
         result = run_job("init", input_specs=[*specs, *(_ask(**item) for item in needed)], **arguments)
-    finish(result, reading(Started, _show))
+    finish(result, Started, _show)
 
 
 def _ask(name: str, suggestion: str) -> str:

@@ -2,8 +2,8 @@ from typing import Any
 
 import click
 
-from porttui.cli.running import finish, project_command, run_job, user_path
-from porttui.cli.timing import rounds_option, save_options, show_times, view_options
+from porttui.cli.running import project_command, run_job, user_path
+from porttui.cli.timing import finish_times, rounds_option, save_options, view_options
 
 
 @project_command("profile")
@@ -27,4 +27,4 @@ def command(trace: str | None, by: str | None, everything: bool, **options: Any)
         result = run_job("profile", **options)
     else:
         result = run_job("trace", path=user_path(trace), save=options["save"], force=options["force"])
-    finish(result, lambda result: show_times(result, by, everything))
+    finish_times(result, by, everything)

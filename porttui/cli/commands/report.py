@@ -6,7 +6,6 @@ from msgspec import UNSET
 from porttui.cli.printing import say, show_table
 from porttui.cli.running import finish, project_command, run_job
 from porttui.cli.wording import CHECK_STYLES, counts
-from porttui.records import reading
 from porttui.records.report import PortReport
 from porttui.text import plural
 
@@ -15,7 +14,7 @@ from porttui.text import plural
 @click.option("--nodes", is_flag=True, help="List every node too (in JSON, under `graph`).")
 def command(nodes: bool) -> None:
     """List every op: its count, where it runs and why. Compiles nothing."""
-    finish(run_job("report", nodes=nodes), reading(PortReport, _show))
+    finish(run_job("report", nodes=nodes), PortReport, _show)
 
 
 def _show(report: PortReport) -> None:

@@ -5,7 +5,6 @@ import click
 from porttui.cli.printing import say
 from porttui.cli.running import finish, new_path, project_command, run_job, user_path
 from porttui.cli.wording import compared, counts
-from porttui.records import reading
 from porttui.records.checks import Run
 from porttui.text import plural
 
@@ -21,7 +20,7 @@ from porttui.text import plural
 def command(inputs: str | None, outputs: str | None, png: str | None, **flags: bool) -> None:
     """Run the hybrid and compare it with the reference."""
     paths = {"inputs": user_path(inputs), "outputs": new_path(outputs), "png": new_path(png)}
-    finish(run_job("run", **paths, **flags), reading(Run, _show))
+    finish(run_job("run", **paths, **flags), Run, _show)
 
 
 def _show(result: Run) -> None:

@@ -2,7 +2,6 @@ import click
 
 from porttui.cli.printing import say
 from porttui.cli.running import finish, project_command, run_job
-from porttui.records import reading
 from porttui.records.kernels import Scaffold
 from porttui.text import plural
 
@@ -13,7 +12,7 @@ from porttui.text import plural
 @click.option("--fuse", is_flag=True, help="Make one kernel of a module, or of the nodes FIRST..LAST.")
 def command(op: str, compose: bool, fuse: bool) -> None:
     """Create a Mojo kernel for OP. One that exists is never overwritten."""
-    finish(run_job("scaffold", op=op, compose=compose, fuse=fuse), reading(Scaffold, _show))
+    finish(run_job("scaffold", op=op, compose=compose, fuse=fuse), Scaffold, _show)
 
 
 def _show(result: Scaffold) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from porttui.cli.printing import say, show_error
-from porttui.cli.running import Result, finish, follow, project_command, project_folder, wants_json
+from porttui.cli.running import finish, follow, project_command, project_folder, wants_json
 from porttui.cli.wording import kernel_times
 from porttui.errors import CANCELLED, PorttuiError
 from porttui.project import FILE_NAME, load_project
@@ -29,7 +29,7 @@ def command(op: str | None, watch: bool, sanitize: bool) -> None:
     folder, arguments = project_folder(), {"op": op, "sanitize": sanitize}
     while watch:
         _test_until_saved(folder, Job("test", folder, arguments))
-    finish(follow(Job("test", folder, arguments)), show)
+    finish(follow(Job("test", folder, arguments)), KernelResults, show)
 
 
 def _test_until_saved(folder: Path, job: Job) -> None:
@@ -44,7 +44,7 @@ def _test_until_saved(folder: Path, job: Job) -> None:
     watcher = threading.Thread(target=wait_for_save, daemon=True)
     watcher.start()
     try:
-        show(follow(job))
+        show(read(KernelResults, follow(job)))
     except PorttuiError as error:
         if not (folder / FILE_NAME).exists():
             raise
@@ -62,9 +62,9 @@ def _stamps(folder: Path) -> Stamps:
         return stamps([folder / FILE_NAME])
 
 
-def show(result: Result) -> None:
+def show(result: KernelResults) -> None:
     linecache.clearcache()
-    for kernel in read(KernelResults, result).kernels:
+    for kernel in result.kernels:
         word, style = ("ok", "bold green") if kernel.ok else ("FAILS", "bold red")
         say(f"{word}  {kernel.op}: {kernel.detail}", style)
         for found in kernel.diagnostics:

@@ -3,7 +3,6 @@ import click
 from porttui.cli.printing import say, show_table
 from porttui.cli.running import finish, project_command, run_job
 from porttui.profiling.figures import milliseconds
-from porttui.records import reading
 from porttui.records.tools import TunedOp, Tuning
 
 
@@ -12,7 +11,7 @@ from porttui.records.tools import TunedOp, Tuning
 @click.option("--builtin", is_flag=True, help="Also try MAX's own kernels, which are slow to compile.")
 def command(op: str | None, builtin: bool) -> None:
     """Time the ways to run OP, or every op, and record the fastest in port.toml."""
-    finish(run_job("tune", op=op, builtin=builtin), reading(Tuning, _show))
+    finish(run_job("tune", op=op, builtin=builtin), Tuning, _show)
 
 
 def _ways(entry: TunedOp) -> str:

@@ -4,7 +4,6 @@ from porttui.cli.printing import say
 from porttui.cli.running import finish, project_command, run_job
 from porttui.cli.wording import counts
 from porttui.project.settings import USES
-from porttui.records import reading
 from porttui.records.project import Pinned
 
 
@@ -13,7 +12,7 @@ from porttui.records.project import Pinned
 @click.argument("where", type=click.Choice(USES, case_sensitive=False))
 def command(op: str, where: str) -> None:
     """Pin where OP runs. OP is an op type, a node name or a module glob; '*' is everything."""
-    finish(run_job("use", op=op, use=where), reading(Pinned, _show))
+    finish(run_job("use", op=op, use=where), Pinned, _show)
 
 
 def _show(result: Pinned) -> None:

@@ -4,7 +4,6 @@ import click
 
 from porttui.cli.printing import say, show_table
 from porttui.cli.running import finish, project_command, run_job, user_path
-from porttui.records import reading
 from porttui.records.checks import Verified
 
 
@@ -15,7 +14,7 @@ from porttui.records.checks import Verified
 @click.option("--inputs", metavar="FILE", help="Check on these inputs rather than the project's.")
 def command(optimised: bool, inputs: str | None) -> None:
     """Check every node, alone and in place, and name the first wrong one."""
-    finish(run_job("verify", optimised=optimised, inputs=user_path(inputs)), reading(Verified, _show))
+    finish(run_job("verify", optimised=optimised, inputs=user_path(inputs)), Verified, _show)
 
 
 def _show(result: Verified) -> None:
