@@ -1,14 +1,14 @@
 """Convolution of 8-bit integers, summed exactly in int32.
 
-Windows are widened to int16 and multiplied in pairs. x86's instruction for bytes would save the widening,
-but saturates with weights of more than 7 bits.
+Windows are multiplied a 32-bit word at a time. A word holds four bytes if the weights have 7 bits, and
+otherwise two int16, since x86's instruction for bytes would saturate. Zero points are taken off the sums.
 """
 
 import extensibility
 from extensibility import InputTensor, OutputTensor
 from std.math import align_up, ceildiv
 from std.memory import bitcast
-from std.sys import CompilationTarget, llvm_intrinsic
+from std.sys import CompilationTarget, llvm_intrinsic, size_of
 from std.sys.intrinsics import prefetch
 
 from .geometry import Geometry, workers_for
@@ -20,7 +20,7 @@ from .tile import Data, PANEL, ROWS, Scratch, load_first, store_first, untracked
 comptime HALF = PANEL // 2
 comptime Pairs = SIMD[DType.int16, PANEL]
 comptime Sums = SIMD[DType.int32, HALF]
-# A block of widened windows stays in the second-level cache while the panels stream past it.
+# A block of windows stays in the second-level cache while the panels stream past it.
 comptime BLOCK_ELEMENTS = 96 * 1024
 comptime FEWEST_ROWS = 9 * ROWS
 comptime MOST_ROWS = 24 * ROWS
@@ -36,31 +36,61 @@ def dot_pairs(a: Pairs, b: Pairs) -> Sums:
 
 
 @always_inline
-def widen_run[dtype: DType](target: Data[DType.int16], source: Data[dtype], count: Int, zero: Int16):
-    if count < PANEL:
-        for i in range(count):
-            target.unsafe_store(i, source.unsafe_load(i).cast[DType.int16]() - zero)
-        return
-    var i = 0
-    while i < count - PANEL:
-        target.unsafe_store(i, source.unsafe_load[width=PANEL](i).cast[DType.int16]() - zero)
-        i += PANEL
-    i = count - PANEL
-    target.unsafe_store(i, source.unsafe_load[width=PANEL](i).cast[DType.int16]() - zero)
+def dot_quads(a: SIMD[DType.uint8, 2 * PANEL], b: SIMD[DType.int8, 2 * PANEL]) -> Sums:
+    """The sum of two products must fit int16."""
+    comptime if CompilationTarget.has_avx2():
+        return dot_pairs(llvm_intrinsic["llvm.x86.avx2.pmadd.ub.sw", Pairs, has_side_effect=False](a, b), 1)
+    else:
+        var products = (a.cast[DType.int16]() * b.cast[DType.int16]()).deinterleave()
+        return dot_pairs(rebind[Pairs](products[0] + products[1]), 1)
 
 
 @always_inline
-def clear_run(target: Data[DType.int16], count: Int):
-    """May clear up to a panel more, which the next run overwrites."""
+def dot[lane: DType](word: Int32, weights: Data[DType.int8]) -> Sums:
+    """The lanes of one word of a window, times those of HALF filters."""
+    comptime if lane == DType.uint8:
+        return dot_quads(bitcast[DType.uint8, 2 * PANEL](Sums(word)), weights.unsafe_load[width=2 * PANEL](0))
+    else:
+        var widened = weights.unsafe_load[width=PANEL](0).cast[DType.int16]()
+        return dot_pairs(bitcast[DType.int16, PANEL](Sums(word)), widened)
+
+
+@always_inline
+def copy_run[lane: DType, given: DType](target: Data[lane], source: Data[given], count: Int):
+    """As unsigned numbers."""
+    comptime offset = Scalar[given].MIN.cast[lane]()
+    if count < PANEL:
+        for i in range(count):
+            target.unsafe_store(i, source.unsafe_load(i).cast[lane]() - offset)
+        return
+    var i = 0
+    while i < count - PANEL:
+        target.unsafe_store(i, source.unsafe_load[width=PANEL](i).cast[lane]() - offset)
+        i += PANEL
+    i = count - PANEL
+    target.unsafe_store(i, source.unsafe_load[width=PANEL](i).cast[lane]() - offset)
+
+
+@always_inline
+def fill_run[lane: DType](target: Data[lane], count: Int, zero: Scalar[lane]):
+    """May fill up to a panel more, which the next run overwrites."""
     for i in range(0, count, PANEL):
-        target.unsafe_store(i, Pairs(0))
+        target.unsafe_store(i, SIMD[lane, PANEL](zero))
 
 
 @no_inline
-def widen_windows[
-    dtype: DType
-](block: Data[DType.int16], stride: Int, x: Data[dtype], zero: Int16, geometry: Geometry, first: Int, count: Int):
-    """One row of `block` for each of `count` output pixels: its window, less `zero`."""
+def gather_windows[
+    lane: DType, given: DType
+](
+    block: Data[lane],
+    stride: Int,
+    x: Data[given],
+    zero: Scalar[lane],
+    geometry: Geometry,
+    first: Int,
+    count: Int,
+):
+    """One row of `block` for each of `count` output pixels. Padding is `zero`."""
     var g = geometry
     var run = g.pixels.taps * g.channels
     var taps_adjoin = g.pixels.dilation == 1 and g.x_pixel == g.channels
@@ -80,23 +110,23 @@ def widen_windows[
                     var start = ((sample * g.planes.size + d) * g.lines.size + h) * g.pixels.size
                     var is_inside = g.planes.holds(d) and g.lines.holds(h)
                     if is_inside and is_one_run:
-                        widen_run(target, x.unsafe_offset((start + left) * g.x_pixel), run, zero)
+                        copy_run(target, x.unsafe_offset((start + left) * g.x_pixel), run)
                     else:
-                        clear_run(target, run)
+                        fill_run(target, run, zero)
                         for tap in range(g.pixels.taps if is_inside else 0):
                             var w = g.pixels.source(at, tap)
                             if g.pixels.holds(w):
                                 var source = x.unsafe_offset((start + w) * g.x_pixel)
-                                widen_run(target.unsafe_offset(tap * g.channels), source, g.channels, zero)
+                                copy_run(target.unsafe_offset(tap * g.channels), source, g.channels)
                     target = target.unsafe_offset(run)
-            target.unsafe_store(0, Int16(0))  # An odd depth is paired with this.
+            fill_run(target, 1, zero)  # The rest of the last word.
             row += 1
 
 
-def sum_of(row: Data[DType.int16], depth: Int) -> Int32:
+def sum_of[lane: DType](row: Data[lane], depth: Int) -> Int32:
     var totals = Sums(0)
     for k in range(0, depth, PANEL):
-        totals += dot_pairs(load_first(row.unsafe_offset(k), depth - k), Pairs(1))
+        totals += dot_pairs(load_first(row.unsafe_offset(k), depth - k).cast[DType.int16](), 1)
     return totals.reduce_add()
 
 
@@ -106,36 +136,38 @@ struct Panel[dtype: DType](ImplicitlyCopyable):
 
     var weights: Data[DType.int8]
     var bias: Data[DType.int32]
+    var weight_sums: Data[DType.int32]
     var weight_zeros: Data[DType.int32]
     var factors: Data[DType.float32]
     var y: Data[Self.dtype]
     var y_stride: Int
+    var x_zero: Int32
     var y_zero: Int32
     var columns: Int
 
     @always_inline
     def multiply_tile[
-        rows: Int
-    ](self, block: Data[DType.int16], depth: Int, sums: Data[DType.int32], has_zeros: Bool, row: Int):
+        lane: DType, //, rows: Int
+    ](self, block: Data[lane], depth: Int, sums: Data[DType.int32], has_zeros: Bool, row: Int):
+        comptime lanes = 4 // size_of[Scalar[lane]]()
         var totals = Array[Sums, 2 * rows](fill=0)
         var left = block.unsafe_offset(row * depth)
         var right = self.weights
         var end = Int(right) + depth * PANEL
         while Int(right) < end:
-            var first = right.unsafe_load[width=PANEL](0).cast[DType.int16]()
-            var second = right.unsafe_load[width=PANEL](PANEL).cast[DType.int16]()
             comptime for r in range(rows):
-                var pair = bitcast[DType.int32, 1](left.unsafe_load[width=2](r * depth))
-                var pairs = bitcast[DType.int16, PANEL](Sums(pair))
-                totals[2 * r] += dot_pairs(pairs, first)
-                totals[2 * r + 1] += dot_pairs(pairs, second)
-            left = left.unsafe_offset(2)
-            right = right.unsafe_offset(2 * PANEL)
+                var word = bitcast[DType.int32, 1](left.unsafe_load[width=lanes](r * depth))
+                totals[2 * r] += dot[lane](word, right)
+                totals[2 * r + 1] += dot[lane](word, right.unsafe_offset(lanes * HALF))
+            left = left.unsafe_offset(lanes)
+            right = right.unsafe_offset(lanes * PANEL)
         var results = Array[SIMD[DType.int32, PANEL], rows](fill=0)
         comptime for r in range(rows):
             results[r] = rebind[SIMD[DType.int32, PANEL]](totals[2 * r].join(totals[2 * r + 1]))
+        var bias = self.bias.unsafe_load[width=PANEL](0)
+        bias -= self.weight_sums.unsafe_load[width=PANEL](0) * self.x_zero
         for r in range(rows):
-            var total = results[r] + self.bias.unsafe_load[width=PANEL](0)
+            var total = results[r] + bias
             if has_zeros:
                 total -= self.weight_zeros.unsafe_load[width=PANEL](0) * sums.unsafe_load(row + r)
             var target = self.y.unsafe_offset((row + r) * self.y_stride)
@@ -146,7 +178,9 @@ struct Panel[dtype: DType](ImplicitlyCopyable):
                 store_first(target, to_codes[Self.dtype](steps, self.y_zero), self.columns)
 
     @no_inline
-    def multiply(self, block: Data[DType.int16], rows: Int, depth: Int, sums: Data[DType.int32], has_zeros: Bool):
+    def multiply[
+        lane: DType
+    ](self, block: Data[lane], rows: Int, depth: Int, sums: Data[DType.int32], has_zeros: Bool):
         var panel = self
         var row = 0
         # The next panel is fetched from memory a little with each tile.
@@ -168,10 +202,10 @@ struct Panel[dtype: DType](ImplicitlyCopyable):
 
 
 @no_inline
-def convolve[given: DType, dtype: DType](x: Data[given], x_zero: Int16, g: Geometry, whole: Panel[dtype]):
+def convolve[given: DType, dtype: DType, //, lane: DType](x: Data[given], g: Geometry, whole: Panel[dtype]):
     """`whole` is the first panel."""
     var rows = g.outputs()
-    var depth = align_up(g.taps() * g.channels, 2)
+    var depth = align_up(g.taps() * g.channels, 4 // size_of[Scalar[lane]]())
     var panels = ceildiv(g.filters, PANEL)
     var has_zeros = False
     for i in range(g.groups * panels):
@@ -184,11 +218,13 @@ def convolve[given: DType, dtype: DType](x: Data[given], x_zero: Int16, g: Geome
     if g.groups < workers and panels >= 2 * workers and rows < workers * FEWEST_ROWS:
         shares = workers
     elif g.groups % workers != 0:
-        blocks = min(align_up(max(blocks, min(workers * TASKS_PER_WORKER, rows // FEWEST_ROWS)), workers), tiles)
+        blocks = min(
+            align_up(max(blocks, min(workers * TASKS_PER_WORKER, rows // FEWEST_ROWS)), workers), tiles
+        )
     var tasks = g.groups * shares * blocks
     workers = min(workers, tasks)
     var tallest = ceildiv(tiles, blocks) * ROWS
-    var windows = Scratch[DType.int16](tallest * depth + PANEL, workers)
+    var windows = Scratch[lane](tallest * depth + PANEL, workers)
     var row_sums = Scratch[DType.int32](tallest, workers)
 
     def work(task: Int, worker: Int) {imm}:
@@ -197,18 +233,22 @@ def convolve[given: DType, dtype: DType](x: Data[given], x_zero: Int16, g: Geome
         var height = min(tiles * (task % blocks + 1) // blocks * ROWS, rows) - row
         var block = windows.of(worker)
         var sums = row_sums.of(worker)
-        widen_windows(block, depth, x.unsafe_offset(group * g.x_group), x_zero, g, row, height)
+        gather_windows(
+            block, depth, x.unsafe_offset(group * g.x_group), whole.x_zero.cast[lane](), g, row, height
+        )
         for r in range(height if has_zeros else 0):
-            sums.unsafe_store(r, sum_of(block.unsafe_offset(r * depth), depth))
+            sums.unsafe_store(r, sum_of(block.unsafe_offset(r * depth), depth) - Int32(depth) * whole.x_zero)
         for index in range(panels * part // shares, panels * (part + 1) // shares):
             var column = (group * panels + index) * PANEL
             var panel = Panel(
                 whole.weights.unsafe_offset(column * depth),
                 whole.bias.unsafe_offset(column),
+                whole.weight_sums.unsafe_offset(column),
                 whole.weight_zeros.unsafe_offset(column),
                 whole.factors.unsafe_offset(column),
                 whole.y.unsafe_offset(group * g.y_group + row * g.y_pixel + index * PANEL),
                 g.y_pixel,
+                whole.x_zero,
                 whole.y_zero,
                 g.filters - index * PANEL,
             )
@@ -234,7 +274,7 @@ struct IntegerConv:
         y_zero: InputTensor[dtype=y.dtype, rank=1, ...],
         geometry: InputTensor[dtype=DType.int64, rank=1, ...],
     ):
-        """`weights` is [groups, panels, depth / 2, PANEL, 2]. `columns` holds biases, then the weights' zeros."""
+        """`weights` is [groups, panels, words, PANEL, lanes]. `columns` is biases, weight sums and zeros."""
         comptime assert target == "cpu", "porttui_integer_conv runs on the CPU only"
         var g = Geometry(geometry)
         var bias = untracked(columns.unsafe_ptr())
@@ -242,11 +282,16 @@ struct IntegerConv:
             untracked(weights.unsafe_ptr()),
             bias,
             bias.unsafe_offset(factors.dim_size(0)),
+            bias.unsafe_offset(2 * factors.dim_size(0)),
             untracked(factors.unsafe_ptr()),
             untracked(y.unsafe_ptr()),
             g.y_pixel,
+            x_zero[0].cast[DType.int32]() - Scalar[x.dtype].MIN.cast[DType.int32](),
             y_zero[0].cast[DType.int32](),
             g.filters,
         )
         with Site(geometry[29]):
-            convolve(untracked(x.unsafe_ptr()), x_zero[0].cast[DType.int16](), g, first)
+            if geometry[30] == 4:  # The lanes of a word.
+                convolve[DType.uint8](untracked(x.unsafe_ptr()), g, first)
+            else:
+                convolve[DType.int16](untracked(x.unsafe_ptr()), g, first)

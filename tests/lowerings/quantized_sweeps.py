@@ -52,6 +52,7 @@ def integer_matmul(rng):
     left, right = pick(rng, ([], []), ([2], []), ([2, 1], [3]), ([], [2]))
     given, stored = _dtypes(rng)
     a, b = _codes(rng, given, *left, rows, depth), _codes(rng, stored, *right, depth, columns)
+    b = pick(rng, b, b // 2, b | 0x40)  # Weights of 7 bits are packed in another way.
     a_zero, b_zero = (
         _codes(rng, given, *pick(rng, [], [rows])),
         _codes(rng, stored, *pick(rng, [], [columns])),
