@@ -19,6 +19,8 @@ Rule = Callable[..., Any]
 _RULES: dict[str, Rule] = {}
 # The exporter has these, and every rule ends in them.
 _KEPT = ("view_as_real", "view_as_complex", "_fft_c2c", "_fft_c2r", "_fft_r2c", "sym_size", "sym_numel")
+# PyTorch's own decompositions call these of its primitives, whose arguments are those of the ATen ops.
+_PRIMS = ("abs", "add", "conj", "cos", "div", "exp", "log", "mul", "neg", "reciprocal", "sin", "sqrt", "sub")
 
 
 def is_complex(item: Any) -> bool:
@@ -35,7 +37,7 @@ def on_parts(op: Any, otherwise: Callable[..., Any] | None) -> Callable[..., Any
 
     def decomposition(*args: Any, **kwargs: Any) -> Any:
         if name not in _KEPT and (name in ("complex", "polar") or _has_complex(args, kwargs)):
-            if op.namespace in ("aten", "prims") and name in _RULES:
+            if name in _RULES and (op.namespace == "aten" or (op.namespace == "prims" and name in _PRIMS)):
                 return _RULES[name](op, *args, **kwargs)
             if otherwise is None and op in decomposition_table:
                 return decomposition_table[op](*args, **kwargs)
@@ -98,10 +100,10 @@ def _linear(values: tuple[int, ...], op: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 _MOVES = """
-    _to_copy _unsafe_index _unsafe_view alias cat clone cumsum detach diagonal embedding expand flip gather
+    _to_copy _unsafe_index alias cat clone cumsum detach diagonal embedding expand flip gather
     index index_select lift_fresh_copy mean neg permute reflection_pad1d reflection_pad2d reflection_pad3d
     repeat replication_pad1d replication_pad2d replication_pad3d roll select slice split split_with_sizes
-    squeeze stack sum t transpose tril triu unbind unfold unsqueeze view zeros_like empty_like
+    squeeze stack sum t transpose tril triu unbind unfold unsqueeze zeros_like empty_like
     new_zeros new_empty
 """
 for _names, _values in {
@@ -115,6 +117,17 @@ for _names, _values in {
     "zeros empty empty_strided": (),
 }.items():
     _rule(_names)(partial(_linear, _values))
+
+
+@_rule("view _unsafe_view")
+def _view(op: Any, z: Tensor, shape: Any) -> Any:
+    """The parts need not have the strides that made this a view."""
+    return NotImplemented if isinstance(shape, torch.dtype) else _linear((0,), torch.reshape, z, shape)
+
+
+@_rule("linalg_vector_norm")
+def _norm(op: Any, z: Tensor, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    return op(z.abs(), *args, dtype=dtype and dtype.to_real(), **kwargs)
 
 
 @_rule("ones ones_like new_ones")
@@ -142,7 +155,7 @@ def _multilinear(product: Callable[..., Any], *factors: Any) -> Tensor:
 
 @_rule("mul matmul mm bmm mv dot")
 def _product(op: Any, a: Any, b: Any) -> Tensor:
-    return _multilinear(torch.mul if op.overloadpacket is torch.ops.aten.mul else op, a, b)
+    return _multilinear(torch.mul if op.overloadpacket.__name__ == "mul" else op, a, b)
 
 
 @_rule("einsum")
@@ -170,7 +183,7 @@ def _pad(op: Any, x: Tensor, pads: list[int], mode: str = "constant", value: Any
 
 @_rule("add sub")
 def _sum(op: Any, a: Any, b: Any, alpha: Any = 1) -> Tensor:
-    combine = torch.add if op.overloadpacket is torch.ops.aten.add else torch.sub
+    combine = torch.add if op.overloadpacket.__name__ == "add" else torch.sub
     return _joined(*map(combine, _parts(a), _parts(b if alpha == 1 else b * alpha)))
 
 
@@ -195,10 +208,6 @@ def _compare(op: Any, a: Any, b: Any) -> Any:
     return real & imaginary if op.overloadpacket is torch.ops.aten.eq else ~(real & imaginary)
 
 
-def _magnitude(x: Tensor, y: Tensor) -> Tensor:
-    return torch.sqrt(x * x + y * y)
-
-
 def _polar(radius: Tensor, angle: Tensor) -> Tensor:
     return _joined(radius * angle.cos(), radius * angle.sin())
 
@@ -207,17 +216,20 @@ def _polar(radius: Tensor, angle: Tensor) -> Tensor:
 _FORMULAS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "real": lambda x, y: x,
     "imag": lambda x, y: y,
-    "abs": _magnitude,
+    "abs": torch.hypot,
     "angle": lambda x, y: torch.atan2(y, x),
     "_conj conj conj_physical _conj_physical": lambda x, y: _joined(x, -y),
     "resolve_conj resolve_neg": _joined,
     "exp": lambda x, y: _polar(x.exp(), y),
-    "log": lambda x, y: _joined(_magnitude(x, y).log(), torch.atan2(y, x)),
-    "sqrt": lambda x, y: _polar(_magnitude(x, y).sqrt(), torch.atan2(y, x) / 2),
-    "rsqrt": lambda x, y: _polar(_magnitude(x, y).rsqrt(), torch.atan2(y, x) / -2),
+    "log": lambda x, y: _joined(torch.hypot(x, y).log(), torch.atan2(y, x)),
+    "sqrt": lambda x, y: _polar(torch.hypot(x, y).sqrt(), torch.atan2(y, x) / 2),
+    "rsqrt": lambda x, y: _polar(torch.hypot(x, y).rsqrt(), torch.atan2(y, x) / -2),
     "reciprocal": lambda x, y: _joined(x / (x * x + y * y), -y / (x * x + y * y)),
     "sin": lambda x, y: _joined(x.sin() * y.cosh(), x.cos() * y.sinh()),
     "cos": lambda x, y: _joined(x.cos() * y.cosh(), -x.sin() * y.sinh()),
+    "sinh": lambda x, y: _joined(x.sinh() * y.cos(), x.cosh() * y.sin()),
+    "cosh": lambda x, y: _joined(x.cosh() * y.cos(), x.sinh() * y.sin()),
+    "tanh": lambda x, y: _joined(x.tanh(), y.tan()) / _joined(torch.ones_like(x), x.tanh() * y.tan()),
     "isnan": lambda x, y: x.isnan() | y.isnan(),
     "isinf": lambda x, y: x.isinf() | y.isinf(),
 }

@@ -163,8 +163,10 @@ def _overlap_add(frames: Tensor, input_sizes: Sequence[int], dim: int, size: int
 
 @decomposes(aten.hypot.default)
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
-    """In float64, where the square of a float32 cannot overflow."""
-    return (a.double() ** 2 + b.double() ** 2).sqrt().to(torch.result_type(a, b))
+    """Scaled, so that no square overflows."""
+    a, b = a.abs(), b.abs()
+    large, small = a.maximum(b), a.minimum(b)
+    return large * (1 + (small / large).where(small < large, 1) ** 2).sqrt()
 
 
 @decomposes(aten.squeeze.dim)
