@@ -11,7 +11,6 @@ import onnx
 from porttui import lowerings
 from porttui.cli import cli
 from porttui.files import write_atomically
-from porttui.graph.nodes import RANDOM_OPS
 from porttui.tracing.bodies import body_opset
 from porttui.tui.actions import SECTIONS
 
@@ -36,7 +35,7 @@ def ops():
         file = versions[max(versions)].__module__.rpartition(".")[2]
         place = f"[{file}](../porttui/lowerings/{file}.py)"
         rows[op] = (max(min(versions), first[op]), "Mojo kernel" if kind == "mojo" else "MAX", place)
-    for op in first.keys() - rows.keys() - set(RANDOM_OPS):
+    for op in first.keys() - rows.keys():
         if body_opset(op, lowerings.NEWEST_OPSET) and not op.startswith("Sequence"):
             rows[op] = (first[op], "MAX", "ONNX's function body")
     return [

@@ -9,6 +9,8 @@ from typing import Any
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from porttui.graph.nodes import stream_of
+
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -48,6 +50,11 @@ class Model:
     @property
     def opset(self) -> int:
         return self.onnx.opset_imports.get("", 1)
+
+    @cached_property
+    def has_streams(self) -> bool:
+        """Whether it draws random numbers that follow the seed."""
+        return any(stream_of(node) is not None for node in self.graph)
 
     @cached_property
     def nodes(self) -> list[ir.Node]:

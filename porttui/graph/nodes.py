@@ -19,14 +19,9 @@ FILE_KEY = "porttui.file"
 LINE_KEY = "porttui.line"
 # Why the importer kept this node as a torch op although the exporter knows it.
 KEPT_KEY = "porttui.kept_because"
-RANDOM_OPS = (
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-)
+# The random ops that can draw the same numbers in the port and in the reference.
+STREAMED_OPS = ("Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+RANDOM_OPS = (*STREAMED_OPS, "Multinomial")
 
 
 @dataclass(frozen=True)
@@ -61,6 +56,17 @@ def op_name(node: ir.Node) -> str:
     if node.domain == TORCH_DOMAIN:
         return "::".join(node.op_type.split(".")[:2])
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+
+
+def stream_of(node: ir.Node) -> int | None:
+    """Which stream of random numbers the node draws, as the importer numbered it."""
+    seed = node.attributes.get_float("seed") if not node.domain and node.op_type in STREAMED_OPS else None
+    return None if seed is None else int(seed)
+
+
+def draws_freely(node: ir.Node) -> bool:
+    """Whether it is one of ONNX's random ops, and has no stream."""
+    return not node.domain and node.op_type in RANDOM_OPS and stream_of(node) is None
 
 
 def cited(node: ir.Node) -> str:

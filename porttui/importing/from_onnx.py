@@ -17,6 +17,7 @@ from porttui.importing.specialising import real_inputs, specialise
 from porttui.importing.specs import InputSpec
 from porttui.importing.weights import WeightFiles
 from porttui.project import Project
+from porttui.reference.draws import number_streams
 
 MIN_OPSET = 7
 
@@ -63,6 +64,7 @@ def read_onnx(path: Path, files: WeightFiles) -> ir.Model:
     # Results go by name, so a repeat adds nothing.
     model.graph.outputs[:] = dict.fromkeys(model.graph.outputs)
     files.attach_all(model)
+    number_streams(model)
     if not _is_sorted(model.graph):
         model.graph.sort()
     return model

@@ -83,12 +83,12 @@ def _left_out(program: FlatModule) -> list[str]:
 def _import(project: Project, kind: str, program: FlatModule, examples: Examples) -> Model:
     # Calls come first: they give PyTorch's own words for inputs that do not fit, and they name any state.
     calls = [] if examples.arrays is None else proven_calls(project, kind, program, examples.arrays)
-    exported, build = _translation(project, program, examples.specs)
+    exported, build = _translation(project, program, examples)
     graph = build({}, None)
     if not calls:
         calls = proven_calls(project, kind, program, generate(graph.graph, examples.specs))
         if program.written:
-            exported, build = _translation(project, program, examples.specs)
+            exported, build = _translation(project, program, examples)
             graph = build({}, None)
     first = calls[0]
     progress.step("checking the import against PyTorch")
@@ -103,7 +103,9 @@ def _import(project: Project, kind: str, program: FlatModule, examples: Examples
         f"The model writes to its input {x}; the output {x}.after is its new value." for x in model.written
     ]
     if first.is_random:
-        model.notes.append("The model draws random numbers, so its import was not checked against PyTorch.")
+        model.notes.append(
+            "The model draws random numbers that no port can match, so its import was not checked."
+        )
     else:
         model = _made_faithful(model, calls, exported, build)
     reasons = Counter(
@@ -133,8 +135,9 @@ def _made_faithful(model: Model, calls: list[Call], exported: Any, build: Build)
     return model
 
 
-def _translation(project: Project, program: FlatModule, specs: Specs) -> tuple[Any, Build]:
+def _translation(project: Project, program: FlatModule, examples: Examples) -> tuple[Any, Build]:
     """The exported program, if there is one, and a function that makes the graph from it."""
+    specs = examples.specs
     # Tracing sees only shapes and types, so no value can be baked in.
     blanks = [torch.zeros(spec.sizes, dtype=torch_dtype(np.dtype(spec.dtype))) for spec in specs.values()]
     try:
@@ -144,7 +147,9 @@ def _translation(project: Project, program: FlatModule, specs: Specs) -> tuple[A
         if not isinstance(program.net, torch.jit.ScriptModule):
             raise _untraceable(project, program, error) from None
         try:
-            source = translate_script(program, blanks)
+            # It runs the script once, and a loop that zeros never enter may leave nothing to return.
+            given = [to_torch(array).clone() for array in (examples.arrays or {}).values()]
+            source = translate_script(program, given or blanks)
         except Exception:
             raise _untraceable(project, program, error) from None
         return None, lambda kept, probes: specialise(source, specs, project.model)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from types import FunctionType
@@ -24,6 +24,7 @@ from porttui.reference.custom_ops import is_models, user_code_error
 from porttui.reference.programs import FlatModule, load_program
 from porttui.reference.structure import Attribute, Keys, leaves, tensors_in
 from porttui.reference.tensors import to_numpy, to_torch
+from porttui.reference.torch_draws import SameDraws
 
 _PASS_IT = "Have forward() take that as an argument and return its new value, in a wrapper if need be."
 
@@ -36,16 +37,24 @@ class Call:
     written: list[str]
     # The results that are no tensors.
     constants: dict[Keys, Any]
+    # Whether it drew numbers that a port cannot be given too.
     is_random: bool
 
 
 def call(project: Project, program: FlatModule, inputs: Arrays) -> Call:
+    found = _call(project, program, inputs, nullcontext())
+    # Only then, as PyTorch leaves some of its fused paths under any such mode.
+    return _call(project, program, inputs, SameDraws()) if found.is_random else found
+
+
+def _call(project: Project, program: FlatModule, inputs: Arrays, draws: AbstractContextManager[Any]) -> Call:
     tensors = [to_torch(array).clone() for array in inputs.values()]
     args, kwargs = program.arguments(*tensors)
     try:
         with torch.random.fork_rng(devices=[]):
             seeded = torch.manual_seed(0).get_state()
-            result = program.net(*args, **kwargs)
+            with draws:
+                result = program.net(*args, **kwargs)
             is_random = not torch.equal(seeded, torch.get_rng_state())
     except (Exception, SystemExit) as error:
         shapes = ", ".join(f"{name}={InputSpec.of(array)}" for name, array in inputs.items())

@@ -3,6 +3,7 @@
 import io
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -20,12 +21,18 @@ from porttui.importing.complex_numbers import is_complex, on_parts, ruled_ops
 from porttui.importing.decompositions import DECOMPOSITIONS
 from porttui.importing.opaque import add_opaque
 from porttui.importing.torchscript import Interpreter, restore_origins
+from porttui.reference.draws import number_streams, unnumber_inner_streams
 from porttui.reference.programs import FlatModule
+from porttui.reference.torch_draws import random_forms
 
 # The first with Attention and RMSNormalization, which then stay whole.
 OPSET = 23
 # The last that the deprecated exporter writes.
 _SCRIPT_OPSET = 20
+
+
+def _draw(like: Any, is_normal: bool, stream: int) -> Any:
+    return (opset18.RandomNormalLike if is_normal else opset18.RandomUniformLike)(like, seed=float(stream))
 
 
 @cache
@@ -34,6 +41,7 @@ def _registry() -> Any:
     # Its TopK would order equal elements otherwise than PyTorch does.
     del registry.functions["aten::sort"]
     registry.register_op(torch.ops.aten._int_mm.default, lambda a, b: opset18.MatMulInteger(a, b))
+    registry.register_op(torch.ops.porttui.draw.default, _draw)
     return registry
 
 
@@ -62,11 +70,13 @@ def decomposed(exported: torch.export.ExportedProgram) -> torch.export.ExportedP
     known = set(exporter.get_onnx_implemented_overloads(_registry()))
     table = exporter.create_onnx_friendly_decomposition_table(known) | DECOMPOSITIONS
     with exporter.size_oblivious():
-        exported = exported.run_decompositions(table)
+        exported = exported.run_decompositions(table | random_forms())
         # Apart, as the first round leaves no view that is written to.
         if any(map(_touches_complex, exported.graph.nodes)):
             ops = [op for op in (*known, *table, *ruled_ops()) if isinstance(op, OpOverload)]
-            exported = exported.run_decompositions({op: on_parts(op, table.get(op)) for op in ops})
+            # If it fails, those ops stay on PyTorch, and the report says that they are complex.
+            with suppress(RuntimeError, ValueError):
+                exported = exported.run_decompositions({op: on_parts(op, table.get(op)) for op in ops})
         exporter.insert_type_promotion_nodes(exported.graph_module)
         exporter.remove_assertion_nodes(exported.graph_module)
     return exporter.remove_effect_tokens(exported) if exported.graph_signature.input_tokens else exported
@@ -122,6 +132,7 @@ def translate(exported: Any, kept: Mapping[str, str], probes: Sequence[str] | No
         model.graph.outputs.extend(seen[name] for name in probes)
     version_converter.convert_version(model, OPSET)
     model.opset_imports.update({"": OPSET, TORCH_DOMAIN: 1})
+    unnumber_inner_streams(model)
     return model
 
 
@@ -161,4 +172,5 @@ def translate_script(program: FlatModule, inputs: Sequence[torch.Tensor]) -> ir.
     used = {value.name: value for value in model.graph.inputs}
     model.graph.inputs.clear()
     model.graph.inputs.extend(used.get(name) or ir.Value(name=name) for name in names)
+    number_streams(model)
     return model

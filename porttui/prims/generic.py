@@ -25,7 +25,7 @@ def op_by_op(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Schedule:
     builder = _Builder(inputs)
     for t in run_time_order(outputs):
         # Constants and views are made when something reads them, so that a chain of views is one copy.
-        if t.op != "input" and not t.is_constant and t.op not in VIEW_OPS:
+        if t.op not in ("input", "seed") and not t.is_constant and t.op not in VIEW_OPS:
             builder.compute(t)
     for t in outputs:
         builder.schedule.results += builder.results.get(t) or [builder.slot(t)]
@@ -50,7 +50,7 @@ class _Builder:
 
     def slot(self, t: Tensor) -> Slot:
         if t not in self.slots:
-            self.slots[t] = self.schedule.constant(t) if t.is_constant else self._copy(t)
+            self.slots[t] = self.schedule.constant(t) if t.is_constant or t.op == "seed" else self._copy(t)
         return Slot(self.slots[t].number, t.type)
 
     def _as(self, t: Tensor, shape: Dims, dtype: np.dtype[Any] | None = None) -> Slot:

@@ -9,6 +9,7 @@ import numpy as np
 from ..lifetimes import freed_after
 from .elementwise import FUNCTIONS
 from .integers import COMPOSED
+from .seeds import current_seed
 from .tensor import Array, Declined, Tensor, constant, in_order
 
 
@@ -91,6 +92,7 @@ def _composed(t: Tensor, *inputs: Array) -> Array:
 
 _MEANINGS: dict[str, Callable[..., Any]] = {
     "constant": lambda t: t.data(),
+    "seed": lambda t: current_seed(),
     "cast": lambda t, x: x.astype(t.dtype),
     "elementwise": lambda t, *operands: FUNCTIONS[t.params["function"]].in_numpy(*operands),
     "reshape": lambda t, x: x.reshape(t.shape),

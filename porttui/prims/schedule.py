@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .in_numpy import evaluate
 from .passes.rewriting import run_time_order
 from .program import Program, Step, step_of
+from .seeds import SEED
 from .tensor import Tensor, Type
 
 
@@ -34,6 +35,8 @@ class Schedule:
     # Slot number to its constant, and whether it stays on the host.
     constants: dict[int, tuple[Tensor, bool]] = field(default_factory=dict)
     results: list[Slot] = field(default_factory=list)
+    # The number of the slot that each call fills with the seed, if anything draws from it.
+    seed: int | None = None
 
     def __post_init__(self) -> None:
         self.slots = len(self.inputs)
@@ -44,7 +47,10 @@ class Schedule:
 
     def constant(self, t: Tensor, on_host: bool = False) -> Slot:
         slot = self.new_slot(t.type)
-        self.constants[slot.number] = (t, on_host)
+        if t is SEED:
+            self.seed = slot.number
+        else:
+            self.constants[slot.number] = (t, on_host)
         return slot
 
     def programs(self) -> list[Program]:
@@ -67,7 +73,7 @@ def whole_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Schedule
     order = run_time_order(computed)
     host_only = {t.inputs[i] for t in order for i in t.params.get("on_host", ()) if t.op == "custom"}
     host_only -= {x for t in order for i, x in enumerate(t.inputs) if i not in t.params.get("on_host", ())}
-    given = [t for t in order if t.op == "input" or (t.is_constant and not _is_inlined(t))]
+    given = [t for t in order if t.op in ("input", "seed") or (t.is_constant and not _is_inlined(t))]
     slots |= {t: schedule.constant(t) for t in given if t not in slots}
     numbers, steps = {t: i for i, t in enumerate(given)}, []
     for t in order:

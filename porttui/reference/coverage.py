@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import onnx_ir as ir
 
-from porttui.graph.nodes import FUSED_DOMAIN, TORCH_DOMAIN, dtype_of, subgraphs
+from porttui.graph.nodes import FUSED_DOMAIN, STREAMED_OPS, TORCH_DOMAIN, draws_freely, dtype_of, subgraphs
 from porttui.graph.signature import arguments, onnx_schema
 
 Engine = Literal["torch", "onnxruntime"]
@@ -27,7 +27,7 @@ _FLOAT_ONLY = """
 """
 FLOAT_OPS = frozenset(_FLOAT_ONLY.split())
 # The ops of `torch_ops`; a test keeps the two in step.
-TORCH_OPS = FLOAT_OPS | frozenset(_ANY_TYPE.split())
+TORCH_OPS = FLOAT_OPS | frozenset(_ANY_TYPE.split()) | frozenset(STREAMED_OPS)
 _FLOATS = {"float16", "bfloat16", "float32", "float64"}
 _DTYPES = _FLOATS | {"bool", "uint8", "int8", "int16", "int32", "int64"}
 _ONE_OUTPUT = ("Attention", "BatchNormalization", "LayerNormalization", "MaxPool")
@@ -84,7 +84,7 @@ def engine_for(node: ir.Node, opset: int) -> Engine:
 
 def _has_torch_function(node: ir.Node, opset: int) -> bool:
     schema = onnx_schema(node.op_type, opset)
-    if node.domain or node.op_type not in TORCH_OPS or schema is None:
+    if node.domain or node.op_type not in TORCH_OPS or schema is None or draws_freely(node):
         return False
     values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
     dtypes = [getattr(dtype_of(value), "name", "") for value in values]

@@ -1,7 +1,9 @@
 """The model as the user gave it, which every port is compared with."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from porttui.errors import PorttuiError, root_cause
@@ -39,24 +41,31 @@ def load_original(project: Project, model: Model) -> Original:
 
 
 def _on_onnxruntime(project: Project, model: Model) -> Original:
-    from porttui.reference.runtime import open_session, run_session
+    from porttui.reference.draws import fed_with_draws
+    from porttui.reference.runtime import open_session, run_session, threads_for
 
     def failure(error: Exception) -> PorttuiError:
         hint = "It is the reference for ONNX files. Check the inputs, or import the PyTorch model itself."
         return PorttuiError(f"onnxruntime cannot run {project.model}: {root_cause(error)}", hint)
 
-    try:
+    def runner_for(source: bytes | Path) -> Callable[[Arrays], Arrays]:
         # Not optimised: some of its fusions, such as that of 4-bit weights, change the values.
-        session = open_session(project.model, project.device)
+        threads = threads_for(model.graph.all_nodes())
+        session = open_session(source, project.device, threads=threads, folder=project.model.parent)
+        names = [output.name for output in session.get_outputs()]
+        return lambda feeds: dict(zip(names, run_session(session, feeds), strict=True))
+
+    try:
+        path = project.model
+        runner = fed_with_draws(path, model.graph, runner_for) if model.has_streams else runner_for(path)
     except Exception as error:
         raise failure(error) from None
 
     def run(inputs: Arrays) -> Arrays:
         try:
-            results = run_session(session, {name: inputs[name] for name in model.inputs})
+            return runner({name: inputs[name] for name in model.inputs})
         except Exception as error:
             raise failure(error) from None
-        return dict(zip((output.name for output in session.get_outputs()), results, strict=True))
 
     return Original("onnxruntime", model, project.device, run)
 
@@ -66,6 +75,7 @@ def _on_pytorch(project: Project, model: Model) -> Original:
 
     from porttui.reference.programs import load_program
     from porttui.reference.tensors import to_numpy, to_torch, torch_device
+    from porttui.reference.torch_draws import SameDraws
 
     device = torch_device(project.device)
     program = load_program(project, model.kind, model.written)
@@ -75,7 +85,7 @@ def _on_pytorch(project: Project, model: Model) -> Original:
         # Copies, as a model may write to its inputs.
         tensors = [to_torch(inputs[name]).to(device, copy=True) for name in model.inputs]
         try:
-            with torch.no_grad(), users_code(project):
+            with torch.no_grad(), users_code(project), SameDraws() if model.has_streams else nullcontext():
                 results = program(*tensors)
         except Exception as error:
             raise user_code_error(f"Running {project.model.name}", error, "Check the inputs.") from None

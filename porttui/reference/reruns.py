@@ -16,9 +16,9 @@ from porttui.errors import PorttuiError
 from porttui.graph.model import Model
 from porttui.graph.nodes import (
     FUSED_DOMAIN,
-    RANDOM_OPS,
     TORCH_DOMAIN,
     attributes,
+    draws_freely,
     dtype_of,
     operands,
     subgraphs,
@@ -38,11 +38,12 @@ _LARGEST_WIDENED = 2**23
 
 
 def is_random(node: ir.Node, model: Model) -> bool:
+    """Whether it draws numbers that another run cannot be given too."""
     if node.domain == TORCH_DOMAIN:
         return torch.Tag.nondeterministic_seeded in torch_op(node, model).tags
     is_training = node.op_type == "Dropout" and len(node.inputs) > 2
     inner = (n for graph in subgraphs(node) for n in graph)
-    return node.op_type in RANDOM_OPS or is_training or any(is_random(n, model) for n in inner)
+    return draws_freely(node) or is_training or any(is_random(n, model) for n in inner)
 
 
 def is_discontinuous(node: ir.Node) -> bool:

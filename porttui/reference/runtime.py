@@ -33,8 +33,17 @@ _SETTLED_OPS = (
 )
 
 
-def open_session(model: bytes | Path, device: str = "cpu", optimise: bool = False, threads: int = 0) -> Any:
+def open_session(
+    model: bytes | Path,
+    device: str = "cpu",
+    optimise: bool = False,
+    threads: int = 0,
+    folder: Path | None = None,
+) -> Any:
+    """`folder` holds the weights files of a model that is given as bytes."""
     options = onnxruntime.SessionOptions()
+    if folder is not None and isinstance(model, bytes):
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     # A pool that spins between calls takes the cores from MAX and torch.

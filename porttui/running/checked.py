@@ -8,7 +8,7 @@ from porttui import progress
 from porttui.checking.compare import worst_of
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
-from porttui.graph.nodes import RANDOM_OPS
+from porttui.graph.nodes import draws_freely
 from porttui.importing.generating import further_samples, is_telling
 from porttui.planning.port import Port, open_port
 from porttui.running.hybrid import Hybrid
@@ -96,8 +96,10 @@ def checked_run(hybrid: Hybrid, samples: list[Arrays], further: bool = True) -> 
         outputs.append(found | {"psnr": min(filter(None, (c.psnr for c in comparisons)), default=None)})
         if worst.match and worst.note:
             progress.notice(f"Output {name}: {worst.note}.")
-    if any(node.op_type in RANDOM_OPS for node in port.plan):
-        progress.notice("The model draws random numbers, so runs may differ. `verify` allows for that.")
+    if port.model.has_streams:
+        progress.notice("The model draws random numbers. The reference was given the port's, from seed 0.")
+    if any(map(draws_freely, port.model.graph.all_nodes())):
+        progress.notice("The fallback draws random numbers, so runs may differ. `verify` allows for that.")
     if port.model.inputs_are_generated and samples[0] is port.model.inputs:
         progress.notice("The inputs are generated. Real ones make a better test: set `inputs` in port.toml.")
     verdict = {

@@ -7,9 +7,10 @@ from max.driver import Buffer
 
 from ..compat.modular import unchecked_execute
 from ..lifetimes import freed_after
-from ..prims.buffers import max_dtype
+from ..prims.buffers import max_dtype, to_buffer
 from ..prims.program import Program
 from ..prims.schedule import Call, Schedule, Slot
+from ..prims.seeds import SEED, current_seed
 from ..prims.tensor import Tensor
 
 # A slot's number, and the dtype and shape to view it as, unless it has them already.
@@ -45,6 +46,7 @@ class Executable:
         held = {number: tensor.type for number, (tensor, _) in schedule.constants.items()}
         held |= {slot.number: slot.type for call in schedule.calls for slot in call.outputs}
         held |= dict(enumerate(schedule.inputs))
+        held |= {} if schedule.seed is None else {schedule.seed: SEED.type}
 
         def reads(slots: Iterable[Slot]) -> list[_Read]:
             return [(n, None if held[n] == t else (max_dtype(t.dtype), t.shape)) for n, t in slots]
@@ -62,6 +64,8 @@ class Executable:
         if not all(buffer.is_contiguous for buffer in inputs):
             raise KernelError("an input Buffer is not contiguous", ())
         values = [*inputs, *self._start[len(inputs) :]]
+        if self.schedule.seed is not None:
+            values[self.schedule.seed] = to_buffer(current_seed(), self.device)
         for call, execute, reads, finished in self._steps:
             if self.before_call is not None:
                 self.before_call(call)

@@ -66,6 +66,7 @@ def run() -> bool:
     parser = parser_for("", "Run the model on the arrays in IN.npz, and save its outputs in OUT.npz.")
     parser.add_argument("inputs", metavar="IN.npz", type=Path)
     parser.add_argument("outputs", metavar="OUT.npz", type=Path)
+    parser.add_argument("--seed", type=int, help="for a model that draws random numbers (default: a new one)")
     arguments = parser.parse_args()
     outputs = arguments.outputs.resolve()
     if (
@@ -76,7 +77,7 @@ def run() -> bool:
         raise InputError(
             f"{arguments.outputs} is the inputs, is not a file, or is in no folder. Name another."
         )
-    model = load(arguments.device)
+    model = load(arguments.device, arguments.seed)
     save_outputs(outputs, model(_read_inputs(arguments.inputs)))
     return True
 
@@ -85,6 +86,7 @@ def selftest() -> bool:
     from ..checking.compare import compare
     from ..checking.limits import output_tolerances
     from ..checking.wording import figures
+    from ..prims.seeds import CHECKING_SEED
     from .cases import cases
 
     parser = parser_for(".selftest", "Check the package against the original model's stored outputs.")
@@ -92,6 +94,7 @@ def selftest() -> bool:
     arguments = parser.parse_args()
     model, outputs = load(arguments.device), []
     for index, case in enumerate(cases()):
+        model.seed = CHECKING_SEED
         tolerances = output_tolerances(case.expected, manifest()["tolerance"])
         for i, (name, actual) in enumerate(model(case.inputs).items()):
             found = compare(actual, case.expected[i], tolerances[i], case.noises[i]).as_json()

@@ -81,8 +81,11 @@ def _build_unless_there(folder: Path, target: Target, reason: str) -> bool:
     return True
 
 
-def load(device: str | None = None) -> "Model":
-    """`device` is "cpu", "gpu" or "gpu:N"; by default, the one that the model was exported on."""
+def load(device: str | None = None, seed: int | None = None) -> "Model":
+    """`device` is "cpu", "gpu" or "gpu:N"; by default, the one that the model was exported on.
+
+    With a `seed`, a model that draws random numbers gives the same series of results each time.
+    """
     target = target_for(device)
     folder, record, compiled = _find_build(target)
     remedy = f"Delete {folder}, and it is compiled again."
@@ -99,4 +102,6 @@ def load(device: str | None = None) -> "Model":
         for check in checks:
             check.result()
     session.compiled = compiled
-    return Model(session, folder, record)
+    model = Model(session, folder, record)
+    model.seed = model.seed if seed is None else seed
+    return model

@@ -1,8 +1,10 @@
 """The loaded model."""
 
+import secrets
 import threading
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from .. import prims as px
 from ..prims.buffers import to_array, type_of
 from ..prims.evaluation import evaluating
 from ..prims.passes.rewriting import inputs_of
+from ..prims.seeds import seeded
 from ..prims.tensor import Array, Type
 from ..runtime.executable import Executable, KernelError
 from .constants import Constants
@@ -37,6 +40,8 @@ class Model:
         # By name, the dtype and the shape. A dynamic size is its name, or None in an output.
         self.inputs = {x["name"]: (x["dtype"], tuple(x["shape"])) for x in facts["inputs"]}
         self.outputs = {x["name"]: (x["dtype"], tuple(x["shape"])) for x in facts["outputs"]}
+        # For the next call's random numbers, if the model draws any. Each call adds 1.
+        self.seed = secrets.randbits(63)
         self._session, self._lock = session, threading.Lock()
         session.constants = Constants(folder / "constants.bin", record["constants"])
         self._executable_for = lru_cache(_REMEMBERED)(self._traced)
@@ -59,9 +64,15 @@ class Model:
         """Outputs as buffers that stay on the device, and can be passed back in."""
         buffers = checked_buffers(given, named, self.device)
         with self._lock, raising():
+            if not isinstance(self.seed, Integral) or self.seed < 0:
+                raise InputError(f"The seed is {self.seed!r}, and must be a whole number from 0 up.")
+            seed, self.seed = int(self.seed), self.seed + 1
             try:
                 executable = self._executable_for(tuple(map(type_of, buffers)))
-                results = self._follow_data(buffers) if executable is None else _owned(executable, buffers)
+                with seeded(seed):
+                    results = (
+                        self._follow_data(buffers) if executable is None else _owned(executable, buffers)
+                    )
             except KernelError as error:
                 raise InputError(f"A kernel refused these inputs: {error}") from None
         return dict(zip(self.outputs, results, strict=True))

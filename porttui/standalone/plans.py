@@ -22,6 +22,7 @@ def plan_of(schedule: Schedule) -> dict[str, Any]:
         ],
         "constants": [(number, key_of(t), on_host) for number, (t, on_host) in schedule.constants.items()],
         "results": listed(schedule.results),
+        "seed": schedule.seed,
     }
 
 
@@ -36,6 +37,7 @@ def schedule_from(plan: dict[str, Any], constants: Constants) -> Schedule:
         [Call(name, slots(inputs), slots(outputs)) for name, inputs, outputs in plan["calls"]],
         {number: (constants.stored(key).tensor(), on_host) for number, key, on_host in plan["constants"]},
         list(slots(plan["results"])),
+        plan.get("seed"),
     )
     schedule.slots = plan["slots"]
     return schedule

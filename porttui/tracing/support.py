@@ -6,7 +6,7 @@ import inspect
 import onnx_ir as ir
 
 from porttui import lowerings
-from porttui.graph.nodes import RANDOM_OPS, TORCH_DOMAIN, op_name, subgraphs
+from porttui.graph.nodes import STREAMED_OPS, TORCH_DOMAIN, draws_freely, op_name, subgraphs
 from porttui.graph.signature import onnx_schema
 from porttui.prims.tensor import DTYPES
 
@@ -32,8 +32,11 @@ def kind_of(node: ir.Node, opset: int) -> str:
 
 def _lacks_op(node: ir.Node, opset: int, kind: str) -> str | None:
     name = op_name(node)
-    if name in RANDOM_OPS:
-        return "it draws random numbers, which no port can match: pass them to the model as an input"
+    if draws_freely(node):
+        where = (
+            " in a subgraph, a function or an opset before 10" if name in STREAMED_OPS else " in its own way"
+        )
+        return f"it draws random numbers{where}, which no port can match: pass them to the model as an input"
     if (lowering := lowering_for(node, opset, kind)) is None:
         if kind == "mojo":
             return f"the kernel library has no {name}"

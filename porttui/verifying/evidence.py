@@ -9,7 +9,7 @@ import torch
 from porttui.checking.compare import compare
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays, Model
-from porttui.graph.nodes import op_name, operands
+from porttui.graph.nodes import op_name, operands, stream_of
 from porttui.reference.fallback import Fallback, GraphRunner, Tensors
 from porttui.reference.reruns import is_discontinuous
 from porttui.reference.tensors import to_numpy, to_torch, torch_device
@@ -33,6 +33,8 @@ def passed_on(fallback: Fallback, tensors: Tensors, results: Tensors) -> list[ir
 
 
 def is_idle(node: ir.Node, live: Sequence[ir.Value]) -> bool:
+    if stream_of(node) is not None:  # Its draws are as telling as an input.
+        return False
     return not live and any(value is not None and value.const_value is None for value in operands(node))
 
 

@@ -158,8 +158,8 @@ def test_an_op_that_the_exporter_gets_wrong_is_kept_on_pytorch(tmp_path):
     assert [note.split()[0] for note in model.notes] == ["aten::avg_pool2d"]
 
 
-def test_random_ops_are_not_taken_for_wrong_ones(tmp_path):
-    model = load_model(factory(tmp_path, "return x + torch.randn_like(x)"))
+def test_draws_that_no_port_can_match_are_not_taken_for_wrong_ops(tmp_path):
+    model = load_model(factory(tmp_path, "return x + torch.multinomial(x[0, 0].abs(), 4, True) + 1"))
     assert not opaque(model) and "random" in model.notes[0]
     assert (walk.outputs(model, model.inputs)["output_0"] != model.inputs["x"]).all()
 

@@ -40,7 +40,7 @@ def branch(op):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (Case("RandomNormalLike", X), "random numbers"),
+        (Case("Multinomial", X[0, 0]), "random numbers"),
         (Case("Dropout", X, fixed(0.5, np.float32), fixed(True, bool)), "random numbers"),
         (Case("TfIdfVectorizer", X), "no MAX lowering for TfIdfVectorizer"),
         (Case("Gelu", X, opset=19), "no MAX lowering for Gelu at opset 19"),

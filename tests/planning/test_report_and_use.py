@@ -10,12 +10,12 @@ from porttui.jobs import report, use
 from porttui.planning.checks import Check, current_checks, record
 from porttui.planning.port import open_port
 
-MODEL = """g (float[2,3] x) => (float[2,3] y, float[2,3] z) {
+MODEL = """g (float[2,3] x) => (float[2,3] y, int32[2,1] z) {
     ["/enc/layer.0/Relu"] a = Relu(x)
     ["/enc/layer.1/Relu"] b = Relu(a)
     ["/enc/layer.1/Mul"] c = Mul(b, w)
     ["/head/Tanh"] y = Tanh(c)
-    ["/head/[bold]Noise"] z = RandomNormalLike(c)
+    ["/head/[bold]Noise"] z = Multinomial(c)
 }"""
 
 
@@ -34,7 +34,7 @@ def test_report_lists_every_op_with_blockers_first(folder):
     result = porttui(folder, "report", "--json").json
     assert result["nodes"] == {"total": 5, "max": 4, "mojo": 0, "fallback": 1}
     rows = [(op["op"], op["count"], op["runs_on"], op["check"]) for op in result["ops"]]
-    assert rows[:2] == [("RandomNormalLike", 1, "fallback", "untested"), ("Relu", 2, "max", "untested")]
+    assert rows[:2] == [("Multinomial", 1, "fallback", "untested"), ("Relu", 2, "max", "untested")]
     assert "random" in result["ops"][0]["reason"]
     assert "onnxruntime" in result["ops"][0]["reason"]
     assert "/head/[bold]Noise" in porttui(folder.parent, "-C", folder, "report", "--nodes").stdout
@@ -70,7 +70,7 @@ def test_a_pin_that_cannot_hold_says_why(folder):
         use.run(folder, "Tanhh", "torch")
     with pytest.raises(PorttuiError, match="scaffold Relu"):
         use.run(folder, "Relu", "mojo")
-    result = porttui(folder, "use", "RandomNormalLike", "max", "--json").json
+    result = porttui(folder, "use", "Multinomial", "max", "--json").json
     assert result["runs_on"] == {"fallback": 1}
     assert "cannot follow" in result["notices"][0]
 

@@ -12,11 +12,11 @@ from porttui.tui.actions import ACTIONS
 from porttui.tui.commands import Commands
 from porttui.tui.editor import editor_command
 
-MODEL = """g (float[2,3] x) => (float[2,3] y, float[2,3] z) {
+MODEL = """g (float[2,3] x) => (float[2,3] y, int32[2,1] z) {
     ["/enc/layer.0/Relu"] a = Relu(x)
     ["/enc/layer.1/Relu"] b = Relu(a)
     ["/head/Tanh"] y = Tanh(b)
-    z = RandomNormalLike(b)
+    z = Multinomial(b)
 }"""
 ODD_NAME = "x[/attn/MatMul][bold]\x1b[2J"
 SETTINGS = '[model]\npath = "model.onnx"\n'

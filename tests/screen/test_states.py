@@ -76,7 +76,8 @@ async def test_failed_and_finished(opened, tmp_path):
     (tmp_path / "port.toml").write_text(SETTINGS)
     async with opened(tmp_path) as user:
         await shows(user, "does not exist.", "Check the path.", "Next: E edits port.toml")
-        save_onnx(tmp_path / "model.onnx", subject.MODEL.replace("Add(x, w)", "RandomNormalLike(x)"))
+        noise = "n = Multinomial<sample_size = 8>(x) a = Cast<to = 1>(n)"
+        save_onnx(tmp_path / "model.onnx", subject.MODEL.replace("a = Add(x, w)", noise))
         await shows(user, "Blocks a torch-free build", "Next: change the model", "? help q quit")
         for key, tab in enumerate(["Op", "Kernel", "Check", "Timing", "Log"], 1):
             await user.press(str(key))

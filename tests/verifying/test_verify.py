@@ -79,12 +79,14 @@ def test_a_fused_fault_is_bisected_and_its_repro_fails_alone(tmp_path, monkeypat
     assert verify.run(tmp_path).ok
 
 
-def test_random_ops_are_neither_faults_nor_passes(tmp_path):
-    text = "g (float[2,3,8,8] x) => (float[2,3,8,8] y) { n = RandomNormalLike<seed=1.0>(x) y = Add(x, n) }"
+def test_draws_that_no_port_can_match_are_neither_faults_nor_passes(tmp_path):
+    text = """g (float[2,3,8,8] x) => (float[2,3,8,8] y) {
+        n = local.Noise(x) y = Add(x, n) }
+        <domain: "local", opset_import: ["": 18]> Noise (a) => (b) { b = RandomNormalLike(a) }"""
     result = verify.run(project(tmp_path, text, {}))
     assert (result.ok, result.passed) == (True, 1)
     assert [(n.op, "random" in n.detail) for n in result.inconclusive] == [("RandomNormalLike", True)]
-    assert "runs may differ" in porttui(tmp_path, "run").stderr
+    assert "runs may differ" in porttui(tmp_path, "run", code=1).stderr
 
 
 def test_a_dropout_on_max_is_checked_like_any_other_node(tmp_path):

@@ -5,6 +5,7 @@ from porttui.reference.torch_ops import (  # noqa: F401
     elementwise,
     indexing,
     layers,
+    random_numbers,
     recurrent,
     reductions,
     sampling,
