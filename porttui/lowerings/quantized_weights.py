@@ -65,7 +65,7 @@ def dynamic_lstm(
     """The whole input is quantised at once, and the hidden state at each step."""
     if lengths is not None and (px.read(lengths) != x.shape[0]).any():
         raise px.Declined(
-            "with sequences of several lengths, onnxruntime's scales depend on its scratch memory"
+            "it is not specified which steps of sequences of unequal lengths share a scale"
         )
 
     def products(weights: Tensor, scale: Tensor, zero: Tensor) -> list[Product]:
