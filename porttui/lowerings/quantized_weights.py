@@ -64,9 +64,7 @@ def dynamic_lstm(
 ) -> list[Tensor]:
     """The whole input is quantised at once, and the hidden state at each step."""
     if lengths is not None and (px.read(lengths) != x.shape[0]).any():
-        raise px.Declined(
-            "it is not specified which steps of sequences of unequal lengths share a scale"
-        )
+        raise px.Declined("it is not specified which steps of sequences of unequal lengths share a scale")
 
     def products(weights: Tensor, scale: Tensor, zero: Tensor) -> list[Product]:
         sides = range(weights.shape[0])

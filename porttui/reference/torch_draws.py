@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from porttui.compat.pytorch import TorchDispatchMode
 from porttui.reference.draws import drawn
 
 aten: Any = torch.ops.aten
