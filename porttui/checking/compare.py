@@ -19,7 +19,7 @@ class Comparison:
     match: bool
     # Why not, in words; on a match, empty or a warning about NaN.
     note: str
-    # `limit` and `error` are those of the worst element, as shares of its scale.
+    # `limit` and `error` are shares of the worst element's scale; under noise, of the root mean square.
     limit: float
     error: float | None = None
     # The largest difference.
@@ -99,12 +99,11 @@ def compare(
     if totals.allowed > limits.fixed:
         source, limit = "noise", totals.allowed / scale
     if match and noise is not None and totals.largest > limits.fixed:
-        source, error, limit = "noise", totals.largest / limits.peak, limits.ceiling / limits.peak
         # Noise in a few places is no licence for the same error everywhere.
         most = max(limits.limit * limits.rms, NOISE_FACTOR * noise.proven_typical)
+        source, error, limit = "noise", totals.typical / limits.rms, most / limits.rms
         if totals.typical > most:
             match, note = False, "it differs more widely than the reference's own rounding explains"
-            error, limit = totals.typical / limits.rms, most / limits.rms
         elif most >= limits.rms:
             match, note = False, "rounding changes the reference itself so much that it proves nothing"
     if match and totals.nans[1] == expected.size:

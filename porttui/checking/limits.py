@@ -51,15 +51,15 @@ class Limits:
         self.floor = _ABSOLUTE * min(limit, TOLERANCES["float32"]) * min(self.rms, 1)
         self.floor += _HALF_STEP * (expected.dtype.name == "float16")
         self._noise: list[Array] = []
-        # The most that any element is allowed, without noise and with it.
-        self.fixed = self.ceiling = max(limit * self.peak, self.floor)
+        # The most that any element is allowed without noise.
+        self.fixed = max(limit * self.peak, self.floor)
         if noise is not None and noise.typical:
             factor = NOISE_FACTOR if limit else 1  # An integer's step is no estimate.
-            self.ceiling = max(self.ceiling, factor * noise.proven_largest * may_rise)
+            ceiling = max(self.fixed, factor * noise.proven_largest * may_rise)
             headroom = min(limit * self.rms / noise.typical, _MOST_HEADROOM)
             self._noise = [
                 # The fewer the elements, the further their noise may have been underestimated.
-                np.minimum(profile * max(headroom, NOISE_FACTOR * (1 + _FEW / count)), self.ceiling)
+                np.minimum(profile * max(headroom, NOISE_FACTOR * (1 + _FEW / count)), ceiling)
                 for profile, count in zip(noise.profiles, counts, strict=True)
             ]
 
