@@ -8,6 +8,7 @@ and bool tensors. Each is one of
     declined  porttui said that it cannot, and why
     WRONG     it ran on MAX, and an output differs
     ALARM     it is right, and so is onnxruntime, but `run` says that the two differ
+    random    it ran on MAX, and the test expects one generator's own draws
     error     anything else
 FOLDER keeps a project for each test and the results so far, so an interrupted run resumes.
 """
@@ -108,6 +109,8 @@ def on_max(test, folder):
     # A node can also be declined while it runs, once its data is known.
     if reasons := [placement.reason for placement in port.plan.values() if not placement.on_max]:
         return "declined", reasons[0]
+    if port.model.has_streams:
+        return "random", ""
     return "WRONG" if problem else "pass", problem
 
 

@@ -31,6 +31,8 @@ from porttui.reference.tensors import to_numpy, to_torch, torch_device, torch_dt
 _STEP_FUNCTIONS = ("Floor", "Ceil", "Round", "Sign", "Hardmax", "Mod", "ThresholdedRelu", "If", "Loop")
 _ORDERING = ("TopK", "ArgMax", "ArgMin", "Hardmax")
 _COMPARING = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_GATED = ("GRU", "LSTM", "RNN")
+_SAME_GATES = 1e-5
 # As shares of the limit. The small ones tip so few ties that what follows from each can be told apart.
 _PUSHES = (1, 1 / 16, 1 / 256)
 # PyTorch's float64 convolution unfolds its input, which past this size takes gigabytes.
@@ -126,7 +128,27 @@ def _widely(fallback: Fallback, tensors: Tensors) -> Tensors:
     if fallback.engine == "torch":
         with suppress(PorttuiError):
             return fallback(*(x.to(dtype) if _is_float(x) else x for x in tensors))
-    return fallback(*map(_as_declared, operands(node), tensors))
+    results = fallback(*map(_as_declared, operands(node), tensors))
+    return (
+        _with_exact_gates(node, tensors, results) if node.op_type in _GATED and not node.domain else results
+    )
+
+
+def _with_exact_gates(node: ir.Node, tensors: Tensors, narrow: Tensors) -> Tensors:
+    """onnxruntime has these only in float32. ONNX's own code ignores some attributes, so it must agree."""
+    from onnx.reference import ReferenceEvaluator
+
+    given = zip(node.inputs, tensors, strict=True)
+    feeds = {v.name or "": to_numpy(x.double() if _is_float(x) else x) for v, x in given if v is not None}
+    names = [value.name or "" for value in node.outputs if value.name]
+    with suppress(Exception):  # Its errors share no narrower class.
+        found: Any = ReferenceEvaluator(ir.serde.serialize_node(node)).run(names, feeds)
+        arrays = iter(found)
+        wide = [y if y is None else to_torch(next(arrays)).to(y.device) for y in narrow]
+        pairs = [(x.to(y), y) for x, y in zip(wide, narrow, strict=True) if y is not None]
+        if all(x.shape == y.shape and x.allclose(y, 0, _SAME_GATES) for x, y in pairs):
+            return wide
+    return narrow
 
 
 def _tipped(push: float, whole: object, fallback: Fallback, tensors: Tensors) -> Tensors:

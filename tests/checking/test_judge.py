@@ -52,6 +52,16 @@ def test_a_logit_that_is_small_by_chance_raises_no_alarm_and_needs_no_torch(tmp_
     assert not next(yardstick.measurements())[0].proven_largest
 
 
+def test_a_saturated_gate_is_owed_the_rounding_of_one(tmp_path):
+    text = "g (float[1,64,1] x) => (float[1,1,64,1] y) { y = GRU<hidden_size=1>(x, w, r) }"
+    save_onnx(tmp_path / "m.onnx", text, {"w": np.ones((1, 3, 1), "f"), "r": np.ones((1, 3, 1), "f")})
+    x = np.linspace(5, 12, 64).round(1).reshape(1, 64, 1)
+    _, yardstick = measured(project_of(tmp_path, "m.onnx", x=x.astype("f")))
+    exact = (np.tanh(x) / (1 + np.exp(x))).astype("f")[None]
+    assert yardstick.judge([exact])[0].match
+    assert not yardstick.judge([exact * np.float32(1.01)])[0].match
+
+
 def test_the_fill_of_a_mask_hides_no_fault(tmp_path):
     body = "return self.fc(x) + self.mask"
     setup = "self.register_buffer('mask', -1e9 * (torch.rand(64, 64) > 0.5))"

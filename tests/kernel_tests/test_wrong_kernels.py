@@ -121,6 +121,36 @@ def test_each_is_caught_for_the_right_reason(bench, monkeypatch, only_stand_ins)
     assert np.load(verdict.smallest["file"])["input_0"].shape == (1, 1)
 
 
+DETECTOR = """
+import torch
+
+@torch.library.custom_op("wrong::decode", mutates_args=())
+def decode(x: torch.Tensor) -> torch.Tensor:
+    return torch.cat([x[:, :-1] * 1920, x[:, -1:].sigmoid()], 1)
+
+decode.register_fake(torch.empty_like)
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return decode(x)
+
+def build():
+    return Net(), (torch.randn(64, 5),)
+"""
+
+
+def test_a_hard_sigmoid_does_not_hide_beside_pixel_boxes(bench):
+    bench.start("detector", DETECTOR)
+    bench.scaffold("wrong::decode")
+    score = "min(max(x[i, j] / 6 + 0.5, 0), 1) if j == x.dim_size(1) - 1 else x[i, j] * 1920"
+    body = loops(f"y[i, j] = {score}", "x.dim_size(1)").replace("rows", "x.dim_size(0)")
+    bench.write_body("decode", textwrap.indent(body, " " * 8))
+    (trial,) = bench.trials().values()
+    first_stage([trial])
+    assert (trial.verdict.reason, trial.verdict.worst["index"][1]) == ("values", 4)
+    assert "the real tensors" in trial.verdict.detail
+
+
 def test_the_sanitizer_names_the_line_of_an_overrun(bench):
     # Nothing uses what is read past the end, so only the sanitizer can see it.
     body = loops(after="if x[rows, 0] == 12345:\n    print(rows)")
