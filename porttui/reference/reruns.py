@@ -145,7 +145,7 @@ def _with_exact_gates(node: ir.Node, tensors: Tensors, narrow: Tensors) -> Tenso
         found: Any = ReferenceEvaluator(ir.serde.serialize_node(node)).run(names, feeds)
         arrays = iter(found)
         wide = [y if y is None else to_torch(next(arrays)).to(y.device) for y in narrow]
-        pairs = [(x.to(y), y) for x, y in zip(wide, narrow, strict=True) if y is not None]
+        pairs = [(x.to(y), y) for x, y in zip(wide, narrow, strict=True) if x is not None]
         if all(x.shape == y.shape and x.allclose(y, 0, _SAME_GATES) for x, y in pairs):
             return wide
     return narrow
