@@ -70,9 +70,10 @@ def _accuracy(snapshot: Snapshot, width: int) -> Text:
     if not run.match:
         return text(f"✗ outputs DIFFER: {short}", "bad")
     style = "good" if snapshot.has_evidence else ""
-    whole = line((f"✓ outputs match: {long}", style), (f"  {run.build} build", "faint"))
-    if whole.cell_len <= width:
-        return whole
+    for numbers in (long, short):
+        whole = line((f"✓ outputs match: {numbers}", style), (f"  {run.build} build", "faint"))
+        if whole.cell_len <= width:
+            return whole
     # A tolerance of the user's is never cut off.
     return text(
         f"✓ match, tolerance {run.tolerance:g}" if run.tolerance else f"✓ outputs match: {short}",

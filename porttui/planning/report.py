@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from porttui.files import write_atomically, write_sealed
 from porttui.graph.nodes import (
-    RANDOM_OPS,
     attributes,
     describe,
+    draws_freely,
     op_name,
     operands,
     origin,
@@ -117,7 +117,7 @@ def _op_row(port: Port, nodes: list[ir.Node], checks: dict[ir.Node, Check]) -> O
 def _reason_code(port: Port, node: ir.Node) -> ReasonCode:
     if (pin := port.plan[node].pinned_by) and port.project.ops[pin].use == "torch":
         return "pinned"
-    return "random" if any(op_name(part) in RANDOM_OPS for part in (node, *parts_of(node))) else "unsupported"
+    return "random" if any(map(draws_freely, (node, *parts_of(node)))) else "unsupported"
 
 
 def _node(port: Port, node: ir.Node, check: Check, row: int, stage: int) -> Node:

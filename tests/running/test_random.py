@@ -11,7 +11,7 @@ from porttui.jobs import init, run, verify
 from porttui.prims.seeds import seeded
 from porttui.reference.draws import drawn
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 # How much the last node draws depends on the one before it.
 MODEL = """g (float[4,300] x) => (float[4,300] y, float[4,300] coins, float[N] tail) {
