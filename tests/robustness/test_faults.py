@@ -176,7 +176,7 @@ def test_a_change_makes_exactly_the_affected_results_stale(folder, change, affec
     change(folder)
     before_any_job = painted(folder)
     assert stale(before_any_job.report) >= affected
-    assert {node["op"] for node in before_any_job.nodes if node["check"] == "stale"} >= affected - {"run"}
+    assert {node.op for node in before_any_job.nodes if node.check == "stale"} >= affected - {"run"}
     assert stale(report.run(folder)) == affected
     assert stale(painted(folder).report) == affected
 
