@@ -12,6 +12,8 @@ from .limits import NOISE_FACTOR, TOLERANCES, Limits
 from .noise import Noise
 
 _SMALLEST_PICTURE_SIDE = 8
+# However noisy the reference, an error beyond this share of its size is no sign of a right port.
+_MOST_NOISE = 0.25
 
 
 @dataclass(frozen=True)
@@ -100,11 +102,11 @@ def compare(
         source, limit = "noise", totals.allowed / scale
     if match and noise is not None and totals.largest > limits.fixed:
         # Noise in a few places is no licence for the same error everywhere.
-        most = max(limits.limit * limits.rms, NOISE_FACTOR * noise.proven_typical)
-        source, error, limit = "noise", totals.typical / limits.rms, most / limits.rms
-        if totals.typical > most:
+        explained = max(limits.limit * limits.rms, NOISE_FACTOR * noise.proven_typical) / limits.rms
+        source, error, limit = "noise", totals.typical / limits.rms, min(explained, _MOST_NOISE)
+        if error > explained:
             match, note = False, "it differs more widely than the reference's own rounding explains"
-        elif most >= limits.rms:
+        elif error > limit:
             match, note = False, "rounding changes the reference itself so much that it proves nothing"
     if match and totals.nans[1] == expected.size:
         match, note = False, "both sides are all NaN, which proves nothing"

@@ -26,13 +26,14 @@ class Noise:
     tied: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     choices: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
-    def add(self, rerun: Array, plain: Array, weight: float = 1.0, raises_limit: bool = False) -> None:
+    def add(self, rerun: Array, plain: Array, is_anew: bool = False, raises_limit: bool = False) -> None:
         if rerun.shape != plain.shape or not plain.size:
             return
         rerun, plain = squeezed(rerun), squeezed(plain)
         self.profiles = self.profiles or [np.zeros(size) for size in plain.shape]
         step = 2.0 ** -MANTISSA_BITS.get(plain.dtype.name, math.inf)
-        weight = weight if step else 1.0
+        # `rounded_anew` moves a half twice as far as rounding does. Wider sums round many times in each node.
+        weight = 0.5 if is_anew and step and plain.itemsize == 2 else 1.0
         squares = largest = 0.0
         with np.errstate(all="ignore"):
             for block in blocks(plain.shape):

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 _NUDGES = 4
 _ROUNDINGS = 3
-# Drawing the last bit anew moves a value about twice as far as rounding it does.
-_ANEW = 0.5
 
 
 class Yardstick:
@@ -67,14 +65,16 @@ class Yardstick:
 
         return Reruns(self._model, self._device, self._part)
 
-    def _add(self, rerun: Sequence[Array], plain: Sequence[Array], weight: float, raises_limit: bool) -> None:
+    def _add(self, rerun: Sequence[Array], plain: Sequence[Array], is_anew: bool, raises_limit: bool) -> None:
         for noise, changed, unchanged in zip(self._noises, rerun, plain, strict=True):
-            noise.add(changed, unchanged, weight, raises_limit)
+            noise.add(changed, unchanged, is_anew, raises_limit)
 
     def _nudge(self, seed: int) -> None:
         """The model may branch on an input's last bit, so this only tells small channels from large ones."""
         nudged = [rounded_anew(x, seed) if hasattr(x, "dtype") else x for x in self._inputs]
-        self._add((self._original or self._reruns().plain)(nudged), self.expected, _ANEW, raises_limit=False)
+        self._add(
+            (self._original or self._reruns().plain)(nudged), self.expected, is_anew=True, raises_limit=False
+        )
 
     def _rerun_nodes(self) -> None:
         """Each rerun is set against the same nodes' plain result, so that a wrong import is never noise."""
@@ -84,11 +84,11 @@ class Yardstick:
         if reruns.is_random():
             return
         plain = reruns.plain(inputs) if self._original else self.expected
-        self._add(wide := reruns.wide(inputs), plain, 1.0, raises_limit=True)
+        self._add(wide := reruns.wide(inputs), plain, is_anew=False, raises_limit=True)
         if self._original and self._model.kind == "onnx":  # onnxruntime approximates some functions.
-            self._add(wide, self.expected, 1.0, raises_limit=False)
+            self._add(wide, self.expected, is_anew=False, raises_limit=False)
         for seed in range(_ROUNDINGS):
-            self._add(reruns.rounded_anew(inputs, seed), plain, _ANEW, raises_limit=True)
+            self._add(reruns.rounded_anew(inputs, seed), plain, is_anew=True, raises_limit=True)
         if tipped := reruns.tipped(inputs):
             for index, noise in enumerate(self._noises):
                 noise.add_ties([results[index] for results in tipped], plain[index])
