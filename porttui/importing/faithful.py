@@ -7,7 +7,6 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from porttui.checking.compare import judge
 from porttui.compat.pytorch import OpOverload
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays, Model
@@ -30,8 +29,9 @@ def difference(model: Model, inputs: Arrays, expected: Arrays) -> tuple[str, str
     except PorttuiError as error:
         failed = [node for node in model.graph if node.name == error.details.get("node")]
         return failed[0].metadata_props.get(FX_NODE_KEY, "") if failed else "", error.message
-    noise = Yardstick(model, "cpu", model.graph, list(inputs.values()), actual).measurements()
-    results = judge(actual, list(expected.values()), [None] * len(actual), noise)
+    yardstick = Yardstick(model, "cpu", model.graph, list(inputs.values()), actual)
+    yardstick.take_reference(list(expected.values()))
+    results = yardstick.judge(actual)
     return next(((name, c.note) for name, c in zip(expected, results, strict=True) if c.differs), None)
 
 

@@ -36,8 +36,7 @@ def run(folder: Path, optimised: bool = False, inputs: str | None = None) -> Ver
     own = [given] if given else samples(project, port.model)
     cases = reference_cases(port, load_original(project, port.model), own, further=not given)
     verification = Verification(port, "optimised" if optimised else "quick", is_kept=not is_other_shape)
-    for case in cases:
-        verification.add(*case)
+    verification.check(cases)
     result = verification.result(port.model.inputs_are_generated and not given)
     if inputs:
         faults = {wrong.node: wrong.detail for wrong in result.wrong}

@@ -35,7 +35,7 @@ class Yardstick:
     ) -> None:
         """`expected` comes from `original`, or else from the nodes on the fallback."""
         self._model, self._device, self._part, self._original = model, device, part, original
-        self._inputs, self.expected = inputs, expected
+        self._inputs, self.expected, self._unchanged = inputs, expected, expected
         self._noises = [Noise() for _ in expected]
         self._taken = 0
 
@@ -44,6 +44,10 @@ class Yardstick:
         is_model = self._part is self._model.graph
         limits = output_tolerances(self.expected, tolerance) if is_model else [tolerance] * len(actual)
         return judge(actual, self.expected, limits, self.measurements())
+
+    def take_reference(self, expected: Sequence[Array]) -> None:
+        """Judge by the original's outputs from now on, with the noise of its imported graph."""
+        self.expected, self._taken = expected, min(self._taken, _NUDGES)
 
     def noises(self) -> list[Noise]:
         """All that can be measured, for a result that will be judged elsewhere."""
@@ -73,7 +77,10 @@ class Yardstick:
         """The model may branch on an input's last bit, so this only tells small channels from large ones."""
         nudged = [rounded_anew(x, seed) if hasattr(x, "dtype") else x for x in self._inputs]
         self._add(
-            (self._original or self._reruns().plain)(nudged), self.expected, is_anew=True, raises_limit=False
+            (self._original or self._reruns().plain)(nudged),
+            self._unchanged,
+            is_anew=True,
+            raises_limit=False,
         )
 
     def _rerun_nodes(self) -> None:
@@ -83,9 +90,11 @@ class Yardstick:
         reruns, inputs = self._reruns(), self._inputs
         if reruns.is_random():
             return
-        plain = reruns.plain(inputs) if self._original else self.expected
+        plain = reruns.plain(inputs) if self._original else self._unchanged
         self._add(wide := reruns.wide(inputs), plain, is_anew=False, raises_limit=True)
-        if self._original and self._model.kind == "onnx":  # onnxruntime approximates some functions.
+        if (
+            plain is not self.expected and self._model.kind == "onnx"
+        ):  # onnxruntime approximates some functions.
             self._add(wide, self.expected, is_anew=False, raises_limit=False)
         for seed in range(_ROUNDINGS):
             self._add(reruns.rounded_anew(inputs, seed), plain, is_anew=True, raises_limit=True)

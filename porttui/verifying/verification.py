@@ -7,6 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from porttui import progress
+from porttui.checking.blocks import Array
 from porttui.checking.compare import Comparison, worst_of
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import op_name, origin
@@ -16,6 +17,7 @@ from porttui.planning.report import publish
 from porttui.records.checks import FusedFault, NodeFinding, Verified
 from porttui.reference.yardstick import Yardstick
 from porttui.running import Hybrid
+from porttui.running.checked import ReferenceCall
 from porttui.running.steps import HybridStep, as_array
 from porttui.text import plural
 from porttui.verifying.bisecting import Bisection
@@ -24,6 +26,13 @@ from porttui.verifying.fallback_check import first_disagreement
 from porttui.verifying.nodes import Sweep, weightiest
 
 _DEPTH_POINTS = 200
+
+
+def _with_the_same_draws(hybrid: Hybrid, sweep: Sweep) -> list[Array]:
+    def run(step: HybridStep, values: list[Any]) -> Sequence[Any]:
+        return sweep.draws.get(step.nodes[0]) or step(*values)
+
+    return list(map(as_array, hybrid.run(list(sweep.inputs.values()), run)))
 
 
 class Verification:
@@ -37,8 +46,19 @@ class Verification:
         self._trouble = ""
         self._publish_at = time.monotonic()
 
-    def add(self, inputs: Arrays, original: Arrays) -> None:
-        """Check one sample, given the original's outputs for it. Each node keeps its worst result."""
+    def check(self, calls: Sequence[ReferenceCall]) -> None:
+        """Each node keeps its worst result. The whole port is loaded only after that, to spare memory."""
+        sweeps = [self._check_nodes(call.inputs) for call in calls]
+        progress.step("running the nodes together")
+        hybrid = Hybrid(self.port, self.mode)
+        wholes = [] if self._failed() else [_with_the_same_draws(hybrid, sweep) for sweep in sweeps]
+        compiles = hybrid.build == self.mode
+        del hybrid
+        for call, sweep, whole in zip(calls, sweeps, wholes, strict=False):
+            if not self._failed() and not self._trouble:
+                self._check_whole(sweep, whole, call.expected, compiles)
+
+    def _check_nodes(self, inputs: Arrays) -> Sweep:
         sweep = Sweep(self.port, inputs)
         for done, finding in enumerate(sweep):
             progress.step("checking each node", done, len(self.port.plan))
@@ -49,8 +69,7 @@ class Verification:
             if self._is_kept and time.monotonic() > self._publish_at:
                 self._show()
         progress.if_killed(None)
-        if not self._failed() and not self._trouble:
-            self._check_whole(sweep, original)
+        return sweep
 
     def _note(self, node: ir.Node, check: Check) -> None:
         self.checks[node] = weightiest([self.checks.get(node, check), check])
@@ -65,7 +84,7 @@ class Verification:
         publish(self.port)
         self._publish_at = time.monotonic() + max(10 * (time.monotonic() - started), 0.5)
 
-    def _check_whole(self, sweep: Sweep, original: Arrays) -> None:
+    def _check_whole(self, sweep: Sweep, outputs: list[Array], original: Arrays, compiles: bool) -> None:
         project, model = self.port.project, self.port.model
         weights = {v: v.const_value.numpy() for v in model.graph.outputs if v.const_value is not None}
         expected, stepwise = (
@@ -74,21 +93,12 @@ class Verification:
         )
         yardstick = Yardstick(model, project.device, model.graph, list(sweep.inputs.values()), expected)
 
-        def compared(actual: Sequence[Any]) -> Comparison:
-            return worst_of(yardstick.judge(list(map(as_array, actual)), project.tolerance))
+        def compared(actual: Sequence[Array]) -> Comparison:
+            return worst_of(yardstick.judge(actual, project.tolerance))
 
         unclear = (node for node, c in self.checks.items() if c.check == "inconclusive" and c.detail != IDLE)
         has_ties = any(node not in sweep.draws for node in unclear)
-
-        progress.step("running the nodes together")
-        hybrid = Hybrid(self.port, self.mode)
-
-        def with_the_same_draws(step: HybridStep, values: list[Any]) -> Sequence[Any]:
-            return sweep.draws.get(step.nodes[0]) or step(*values)
-
-        whole = compared(hybrid.run(list(sweep.inputs.values()), with_the_same_draws))
-        compiles = hybrid.build == self.mode
-        del hybrid
+        whole = compared(outputs)
         if not (drift := compared(stepwise)).match:
             start = next((node for node, ratio in self._drift.items() if ratio > 1), None)
             where = f", and pass the limit at {start.name}" if start else ""
@@ -97,8 +107,10 @@ class Verification:
             self._trouble = f"the outputs differ after a tie or a NaN, and no op is at fault: {whole.note}"
         elif not whole.match or not compiles:
             self._bisect(sweep.inputs, whole)
-        elif not sweep.draws and not (found := compared(list(original.values()))).match:
-            self._blame_the_import(sweep.inputs, found)
+        elif not sweep.draws:
+            yardstick.take_reference(list(original.values()))
+            if not (found := compared(outputs)).match:
+                self._blame_the_import(sweep.inputs, found)
 
     def _bisect(self, inputs: Arrays, whole: Comparison) -> None:
         if (failure := Bisection(self.port, inputs, self.mode).smallest_failure()) is None:
