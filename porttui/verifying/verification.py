@@ -1,5 +1,7 @@
 """Verify a port: every node, then the nodes together, then the whole against the original."""
 
+import ctypes
+import gc
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -26,6 +28,13 @@ from porttui.verifying.fallback_check import first_disagreement
 from porttui.verifying.nodes import Sweep, weightiest
 
 _DEPTH_POINTS = 200
+
+
+def _release_memory() -> None:
+    """glibc keeps what a sweep has freed, in pieces too small for the next one's first activations."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _with_the_same_draws(hybrid: Hybrid, sweep: Sweep) -> list[Array]:
@@ -69,6 +78,7 @@ class Verification:
             if self._is_kept and time.monotonic() > self._publish_at:
                 self._show()
         progress.if_killed(None)
+        _release_memory()
         return sweep
 
     def _note(self, node: ir.Node, check: Check) -> None:
