@@ -158,7 +158,7 @@ def translate_script(program: FlatModule, inputs: Sequence[torch.Tensor]) -> ir.
     file: Any = io.BytesIO()
     args, kwargs = program.arguments(*inputs)
     names = list(program.examples)
-    with exporter.without_script_log():
+    with exporter.without_script_log(), exporter.with_float_biases():
         torch.onnx.export(
             program.net,
             args,

@@ -9,6 +9,8 @@ from torch import nn
 
 from porttui.errors import PorttuiError
 from porttui.graph.nodes import KEPT_KEY, op_name
+from porttui.importing import load_model
+from porttui.reference import walk
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -84,3 +86,15 @@ def test_dynamically_quantised_layers_multiply_integers(tmp_path):
     for given in (x, 3 * normal(1, 2, 5, seed=1), np.zeros_like(x)):
         model = matching(project_of(tmp_path, "m.pt", x=x), {"x": given})
     assert not opaque(model) and "MatMulInteger" in map(op_name, model.nodes)
+
+
+def test_a_statically_quantised_layer_keeps_its_bias_exact(tmp_path):
+    tools, x = torch.ao.quantization, torch.from_numpy(normal(64, 3, 8, 8))
+    torch.manual_seed(0)
+    module = tools.QuantWrapper(torch.nn.Conv2d(3, 8, 3)).eval()
+    module.qconfig = tools.get_default_qconfig("x86")
+    tools.prepare(module, inplace=True)(x)
+    (script := torch.jit.trace(tools.convert(module), x)).save(tmp_path / "m.pt")
+    model = load_model(project_of(tmp_path, "m.pt", X=x.numpy()))
+    # A truncated bias moves about one element in 200 by a level.
+    assert (walk.outputs(model, model.inputs)["output_0"] != script(x).numpy()).mean() < 2e-4
