@@ -6,6 +6,7 @@ from functools import lru_cache
 import onnx_ir as ir
 
 from porttui.graph.nodes import FILE_KEY, LINE_KEY, MODULE_CLASS_KEY, MODULE_KEY, TORCH_OP_KEY
+from porttui.project.sources import torch_folder
 
 # The node of the torch program that an ONNX node is part of.
 FX_NODE_KEY = "porttui.fx_node"
@@ -37,7 +38,8 @@ def origin_metadata(node: ir.Node) -> dict[str, str]:
 def source_line(trace: str) -> tuple[str, str]:
     """The model's innermost frame. Python lists it last, and the TorchScript tracer first."""
     frames = _TRACER_FRAME.findall(trace) + _PYTHON_FRAME.findall(trace)[::-1]
-    return next(((file, line) for file, line in frames if not _NOT_THE_MODEL.search(file)), ("", ""))
+    own = (frame for frame in frames if not frame[0].startswith(torch_folder()))
+    return next(((file, line) for file, line in own if not _NOT_THE_MODEL.search(file)), ("", ""))
 
 
 def _module_from_name(name: str) -> str:

@@ -1,7 +1,9 @@
 """The files that a project's results are made from, and a quick way to see that one has changed."""
 
+import importlib.util
 import sysconfig
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from porttui.project.settings import MANIFEST_NAME, Project
@@ -10,8 +12,17 @@ from porttui.project.settings import MANIFEST_NAME, Project
 Stamps = dict[str, str]
 
 
+@cache
+def torch_folder() -> str:
+    """With its last slash. A build from source lies outside site-packages."""
+    spec = importlib.util.find_spec("torch")
+    return str(spec and spec.origin).removesuffix("__init__.py")
+
+
 def is_installed(file: Path) -> bool:
-    return "site-packages" in file.parts or "dist-packages" in file.parts
+    return (
+        "site-packages" in file.parts or "dist-packages" in file.parts or str(file).startswith(torch_folder())
+    )
 
 
 def stamps(paths: Iterable[Path | str]) -> Stamps:

@@ -17,7 +17,7 @@ from porttui.files import digest
 from porttui.graph.model import Model
 from porttui.graph.nodes import op_name
 from porttui.project import Project
-from porttui.project.sources import is_installed
+from porttui.project.sources import is_installed, torch_folder
 from porttui.reference.namespaces import users_code
 from porttui.reference.watching import is_users, paths_read
 
@@ -105,7 +105,8 @@ def torch_cause(error: BaseException, limit: int = 300) -> str:
 
 def is_models(file: str) -> bool:
     """Whether it may hold a model's own code, which can also be an installed package's."""
-    return is_users(Path(file)) or (is_installed(Path(file)) and not _LIBRARY.search(file))
+    is_library = file.startswith(torch_folder()) or _LIBRARY.search(file)
+    return is_users(Path(file)) or (is_installed(Path(file)) and not is_library)
 
 
 def user_code_error(
