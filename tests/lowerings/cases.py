@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from porttui import prims as px
 from porttui import tracing
 from porttui.checking.compare import compare
+from porttui.checking.noise import Noise, rounded_anew
 from porttui.prims.buffers import to_buffer
 from porttui.prims.evaluation import evaluating
 from porttui.prims.in_numpy import evaluate
@@ -66,13 +67,15 @@ class Case:
     def __repr__(self):
         return f"opset {self.opset}: {onnx.printer.to_text(self.proto.graph)[-700:]}"
 
-    def expected(self):
+    def expected(self, feeds=None):
         if self.given is not None:
             return [np.asarray(x) for x in (self.given if isinstance(self.given, list) else [self.given])]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        return onnxruntime.InferenceSession(self.proto.SerializeToString(), options).run(None, self.feeds)
+        return onnxruntime.InferenceSession(self.proto.SerializeToString(), options).run(
+            None, feeds or self.feeds
+        )
 
     def trace(self, inputs):
         return tracing.lower_graph(ir.from_proto(self.proto).graph, self.opset, {}, *inputs)
@@ -89,8 +92,14 @@ class Case:
         return self.run_with(session_for(), lambda x: to_buffer(x, "cpu"))
 
     def check(self, results):
-        for actual, expected in zip(results, self.expected(), strict=True):
+        for index, (actual, expected) in enumerate(zip(results, self.expected(), strict=True)):
             comparison = compare(actual, expected)
+            if comparison.differs:  # As `run` does, tell a small channel from one whose terms cancel.
+                noise = Noise()
+                for seed in range(4):
+                    nudged = {name: rounded_anew(x, seed) for name, x in self.feeds.items()}
+                    noise.add(self.expected(nudged)[index], expected, is_anew=True)
+                comparison = compare(actual, expected, None, noise)
             assert comparison.match, f"{comparison.note}\n{self}"
 
 

@@ -39,7 +39,7 @@ if __name__ == "__main__":
 ONNX = "g (float[2,8] x) => (float[2,8] y) {{ a = Gemm<transB=1>(x, w, b) y = {op}(a) }}"
 BODIES = {
     "matrix::twice": "return 2 * x.load[width](index)",
-    "ai.onnx.ml::Binarizer": "return x.load[width](index).gt(threshold).cast[y.dtype]()",
+    "ai.onnx.ml::Binarizer": "return input_0_lanes.gt(0).cast[y.dtype]()",
 }
 FORMS = {"onnx": "model.onnx", "torchscript": "model.pt", "pt2": "model.pt2", "factory": "net.py:build"}
 
