@@ -1,23 +1,28 @@
 """One-node models, and three ways to run them: onnxruntime, the primitives in numpy, and MAX."""
 
 import inspect
+import tempfile
 import zlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnx_models import project_of
 
 from porttui import prims as px
 from porttui import tracing
 from porttui.checking.compare import compare
-from porttui.checking.noise import Noise, rounded_anew
+from porttui.importing import load_model
 from porttui.prims.buffers import to_buffer
 from porttui.prims.evaluation import evaluating
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.tensor import in_order
+from porttui.reference import walk
+from porttui.reference.yardstick import Yardstick
 from porttui.sessions import session_for
 
 onnxruntime.set_default_logger_severity(4)
@@ -67,15 +72,13 @@ class Case:
     def __repr__(self):
         return f"opset {self.opset}: {onnx.printer.to_text(self.proto.graph)[-700:]}"
 
-    def expected(self, feeds=None):
+    def expected(self):
         if self.given is not None:
             return [np.asarray(x) for x in (self.given if isinstance(self.given, list) else [self.given])]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        return onnxruntime.InferenceSession(self.proto.SerializeToString(), options).run(
-            None, feeds or self.feeds
-        )
+        return onnxruntime.InferenceSession(self.proto.SerializeToString(), options).run(None, self.feeds)
 
     def trace(self, inputs):
         return tracing.lower_graph(ir.from_proto(self.proto).graph, self.opset, {}, *inputs)
@@ -92,15 +95,22 @@ class Case:
         return self.run_with(session_for(), lambda x: to_buffer(x, "cpu"))
 
     def check(self, results):
-        for index, (actual, expected) in enumerate(zip(results, self.expected(), strict=True)):
-            comparison = compare(actual, expected)
-            if comparison.differs:  # As `run` does, tell a small channel from one whose terms cancel.
-                noise = Noise()
-                for seed in range(4):
-                    nudged = {name: rounded_anew(x, seed) for name, x in self.feeds.items()}
-                    noise.add(self.expected(nudged)[index], expected, is_anew=True)
-                comparison = compare(actual, expected, None, noise)
-            assert comparison.match, f"{comparison.note}\n{self}"
+        found = [compare(*pair) for pair in zip(results, self.expected(), strict=True)]
+        if any(comparison.differs for comparison in found):
+            found = self.judged_as_by_run(results)
+        for comparison in found:
+            assert comparison.match and comparison.limit_from == "dtype", f"{comparison.note}\n{self}"
+            assert not comparison.ties, self
+
+    def judged_as_by_run(self, results):
+        """Only the reference's noise tells a small channel from one whose terms cancel."""
+        with tempfile.TemporaryDirectory() as folder:
+            onnx.save(self.proto, Path(folder) / "m.onnx")
+            model = load_model(project_of(Path(folder), "m.onnx", **self.feeds))
+            plain = list(walk.outputs(model, model.inputs).values())
+            yardstick = Yardstick(model, "cpu", model.graph, list(model.inputs.values()), plain)
+            yardstick.take_reference(self.expected())
+            return yardstick.judge(results)
 
 
 def contrib(op, *inputs, **keywords):
