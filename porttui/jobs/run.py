@@ -10,7 +10,7 @@ from porttui.graph.nodes import op_name
 from porttui.importing import load_model
 from porttui.importing.inputs import load_inputs, samples
 from porttui.planning.checks import current_checks, record
-from porttui.planning.port import open_port
+from porttui.planning.port import at_the_examples_shapes
 from porttui.planning.report import publish
 from porttui.planning.results import note_inputs, save_result
 from porttui.project import load_project
@@ -64,11 +64,10 @@ def run(
     )
     if png and not result.pictures:
         progress.notice("No output has the shape of an image or a video, so no PNG was saved.")
-    is_other_shape = port.model.fingerprint != load_model(project).fingerprint if given else False
-    reported = open_port(folder) if is_other_shape else port
+    reported = at_the_examples_shapes(port) if given else port
     if inputs:
         note_inputs(reported, Path(inputs), differs=not result.match)
-    if is_other_shape:  # Its nodes are not those of the report.
+    if reported is not port:  # Its nodes are not those of the report.
         publish(reported)
         return result
     checks = current_checks(port) if given and result.match else {}

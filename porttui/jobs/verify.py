@@ -5,7 +5,7 @@ from pathlib import Path
 from porttui import progress
 from porttui.importing import load_model
 from porttui.importing.inputs import load_inputs, samples
-from porttui.planning.port import open_port
+from porttui.planning.port import at_the_examples_shapes
 from porttui.planning.report import publish
 from porttui.planning.results import latest_results, note_inputs, save_result
 from porttui.project import load_project
@@ -20,8 +20,7 @@ def run(folder: Path, optimised: bool = False, inputs: str | None = None) -> Ver
     project = load_project(folder)
     given = load_inputs(project, load_model(project), Path(inputs), any_shape=True) if inputs else None
     port = open_tested_port(folder, given)
-    is_other_shape = port.model.fingerprint != load_model(project).fingerprint if given else False
-    reported = open_port(folder) if is_other_shape else port
+    reported = at_the_examples_shapes(port) if given else port
     for job, last in latest_results(reported).items():
         went_wrong = last.get("build") == "partly optimised" or not last.get("match", last.get("ok"))
         if went_wrong and not last["stale"] and "optimised" in last.get("build", "") and not optimised:
@@ -35,13 +34,13 @@ def run(folder: Path, optimised: bool = False, inputs: str | None = None) -> Ver
     progress.step("running the reference")
     own = [given] if given else samples(project, port.model)
     cases = reference_cases(port, load_original(project, port.model), own, further=not given)
-    verification = Verification(port, "optimised" if optimised else "quick", is_kept=not is_other_shape)
+    verification = Verification(port, "optimised" if optimised else "quick", is_kept=reported is port)
     verification.check(cases)
     result = verification.result(port.model.inputs_are_generated and not given)
     if inputs:
         faults = {wrong.node: wrong.detail for wrong in result.wrong}
         note_inputs(reported, Path(inputs), not result.ok, faults)
-    if not is_other_shape:
+    if reported is port:
         save_result(port, "verify", as_json(result))
     publish(reported)
     return result

@@ -132,3 +132,9 @@ def open_port(folder: Path, inputs: Arrays | None = None) -> Port:
     statuses = {extension: status(project, example, extension) for extension in extensions}
     placed = placements(project, model, statuses) if model is example else None
     return Port(project, model, statuses, stamps(example.dependencies) | sources, placed)
+
+
+def at_the_examples_shapes(port: Port) -> Port:
+    """The port that the report describes: `port` itself, unless it was opened for inputs of other shapes."""
+    is_same = port.model.fingerprint == load_model(port.project).fingerprint
+    return port if is_same else open_port(port.project.folder)
