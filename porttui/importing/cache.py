@@ -80,7 +80,7 @@ class Entry:
     def _seal(self, facts: dict[str, object], state: list[list[str]]) -> str:
         # The user's Python is known by absolute paths, which a copy of the project must not go on watching.
         project = self._project
-        place = (project.folder, project.model) if project.factory or project.imports else ()
+        place = (project.folder, project.model) if project.runs_python else ()
         return digest(sorted(facts.items()), state, place)
 
     def load(self) -> Model | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from porttui.errors import PorttuiError
 from porttui.project import Project
 
-FORMATS = "Give an ONNX file, a TorchScript file, a .pt2 file or `file.py:function`."
+FORMATS = "Give an ONNX file, a TorchScript file, a .pt2 file, a script or `file.py:function`."
 _NEEDS_CODE = (
     "Write a function that builds the module, loads this file and returns (module, example_inputs); "
     "then give `file.py:function` as the model."
@@ -23,12 +23,15 @@ def detect(project: Project) -> str:
         raise PorttuiError(
             f"The model {path} {'is no file' if path.exists() else 'does not exist'}.", "Check the path."
         )
-    if project.factory:
+    if project.is_python:
         return "python"
     with path.open("rb") as file:
         head = file.read(64)
     if path.suffix == ".py":
-        hint = f"Write {path.name}:FUNCTION, where the function returns (module, example_inputs)."
+        hint = (
+            f"Write {path.name}:FUNCTION, where the function returns (module, example_inputs); "
+            "or, if it is a script, name its module under [script]."
+        )
         raise PorttuiError(f"{path} is Python source, and no function is named.", hint)
     if not head:
         raise PorttuiError(f"{path} is empty.", "Export or download it again.")

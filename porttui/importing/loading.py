@@ -61,7 +61,9 @@ def cached(project: Project, variant: object, importer: Importer) -> Model:
         except Exception as error:  # A damaged file can trip any assumption about a graph.
             message = f"{project.model} cannot be imported: {root_cause(error)}"
             hint = "The file may be damaged; export it again."
-            raise PorttuiError(message, "Report this with the model." if project.factory else hint) from error
+            raise PorttuiError(
+                message, "Report this with the model." if project.is_python else hint
+            ) from error
         finally:
             progress.if_killed(None)
     if model is None:
@@ -70,7 +72,7 @@ def cached(project: Project, variant: object, importer: Importer) -> Model:
 
 
 def _with_its_ops(project: Project, model: Model) -> Model:
-    steps = ("imports", "file", "call") if project.factory else ("imports",)
+    steps = ["imports", *["file"] * bool(project.factory), *["call"] * project.is_python]
     return replace(model, registering=[cache(partial(_run_code, project, model.inputs, s)) for s in steps])
 
 
@@ -105,6 +107,8 @@ def _key(project: Project, variant: object, digests: Digests) -> str:
     sample = {name: [digests.of(file) for file in frames_in(path)] for name, path in paths.items()}
     tools = [IMPORTER_VERSION, versions(), *map(version, ("onnx-ir", "onnxscript"))]
     settings = project.factory, project.shapes, project.images, project.imports
+    if script := project.script:
+        variant = variant, script
     return digest(tools, digests.of(project.model), sample, settings, variant)
 
 

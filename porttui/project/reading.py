@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from porttui.errors import PorttuiError
-from porttui.project.settings import FILE_NAME, FORMAT, USES, ImageSettings, OpChoice, Project
+from porttui.project.settings import (
+    FILE_NAME,
+    FORMAT,
+    MAX_CALLS,
+    USES,
+    ImageSettings,
+    OpChoice,
+    Project,
+    Script,
+)
 from porttui.project.trust import require_consent
 from porttui.text import did_you_mean
 from porttui.variants import VARIANTS
@@ -167,7 +176,7 @@ class _Reader:
             raise self.fail(
                 "format", f"format {version} is newer than this porttui reads", "Upgrade porttui."
             )
-        self.table(FILE_NAME, document, ("format", "model", "images", "run", "ops"))
+        self.table(FILE_NAME, document, ("format", "model", "script", "images", "run", "ops"))
         model = self.table(
             "model",
             document.get("model", {}),
@@ -177,6 +186,9 @@ class _Reader:
         if "path" not in model:
             raise self.fail("model", "no model is named", 'Add `path = "model.onnx"` under [model].')
         path, factory = split_factory(self.typed("path", model["path"], str))
+        if "script" in document and (factory or not path.endswith(".py")):
+            hint = 'Write `path = "demo.py"` under [model], or take [script] out.'
+            raise self.fail("script", f"[script] is set, but {path!r} is not a script", hint)
         shapes = self.typed("shapes", model.get("shapes", {}), dict)
         dynamic = self.typed("dynamic", model.get("dynamic", {}), dict)
         ops = self.choices(self.typed("ops", document.get("ops", {}), dict), "")
@@ -186,6 +198,7 @@ class _Reader:
             folder=self.folder,
             model=self.path("path", path),
             factory=factory,
+            script=self.optional(document, "script", self.script),
             samples=tuple(self.sample(sample) for sample in self.listed(model.get("inputs", []))),
             shapes={name: self.typed(name, spec, str) for name, spec in shapes.items()},
             dynamic={name: self.axes(name, axes) for name, axes in dynamic.items()},
@@ -196,6 +209,21 @@ class _Reader:
             nsys=self.optional(run, "nsys", self.path),
             kernels=self.path("kernels", run.get("kernels", "kernels")),
             ops=ops,
+        )
+
+    def script(self, key: str, value: object) -> Script:
+        table = self.table(key, value, ("module", "args", "folder", "calls"))
+        if "module" not in table:
+            hint = 'Add one such as `module = "pipe.unet"`; `porttui init SCRIPT.py --list` names them.'
+            raise self.fail(key, "no module is named", hint)
+        if type(calls := table.get("calls", 1)) is not int or not 1 <= calls <= MAX_CALLS:
+            raise self.fail("calls", f"`calls` must be a whole number from 1 to {MAX_CALLS}, not {calls!r}")
+        args = self.typed("args", table.get("args", []), list)
+        return Script(
+            module=self.typed("module", table["module"], str),
+            folder=self.path("folder", table.get("folder", ".")),
+            args=tuple(self.typed("args", word, str) for word in args),
+            calls=calls,
         )
 
     def sample(self, value: object) -> Path | dict[str, Path]:

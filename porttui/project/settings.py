@@ -10,6 +10,8 @@ FILE_NAME = "port.toml"
 MANIFEST_NAME = "kernel.toml"
 FORMAT = 1
 USES = ("auto", "torch", "max", "mojo")
+# Of a script's calls to a module: how many `init` records, and how many port.toml may ask for.
+CALLS, MAX_CALLS = 4, 64
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,25 @@ class ImageSettings:
 
 
 @dataclass(frozen=True)
+class Script:
+    """The `[script]` table: the model is a module that the script at `model.path` calls."""
+
+    # As `init` lists it: "pipe.unet", or with a method other than forward, "pipe.vae.decode".
+    module: str
+    # The working directory.
+    folder: Path
+    args: tuple[str, ...] = ()
+    # How many of the module's first calls are recorded.
+    calls: int = 1
+
+
+@dataclass(frozen=True)
 class Project:
     folder: Path
     model: Path
     # The function after the colon in `file.py:function`.
     factory: str | None = None
+    script: Script | None = None
     # Each sample is one file for all inputs, or a file or folder per input name.
     samples: tuple[Path | dict[str, Path], ...] = ()
     # Input name to a spec such as "f32[1,3,224,224]", for files that do not fix their shapes.
@@ -60,7 +76,19 @@ class Project:
         return self.folder / FILE_NAME
 
     @property
+    def is_python(self) -> bool:
+        """Whether the user's Python builds the model: a factory or a script."""
+        return bool(self.factory or self.script)
+
+    @property
+    def runs_python(self) -> bool:
+        """Whether loading the model runs any Python file of the user's."""
+        return self.is_python or bool(self.imports)
+
+    @property
     def name(self) -> str:
+        if self.script:
+            return self.script.module
         generic = self.model.stem in ("model", "traced", "legacy")
         return self.model.parent.name if generic else self.model.stem
 

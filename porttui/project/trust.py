@@ -32,8 +32,8 @@ def trust(folder: Path) -> None:
 
 def _holds_code(project: Project) -> bool:
     """By content, as the importer judges it: every format that can hold code is Python or a zip file."""
-    if project.factory or not project.model.is_file():
-        return bool(project.factory)
+    if project.is_python or not project.model.is_file():
+        return project.is_python
     try:
         with project.model.open("rb") as file:
             return file.read(2) == b"PK"

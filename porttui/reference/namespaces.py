@@ -34,7 +34,7 @@ _lock = threading.RLock()
 @contextmanager
 def users_code(project: Project) -> Iterator[None]:
     """Where the project's code runs. Its modules stay importable afterwards, unless they hid the caller's."""
-    if not project.factory and not project.imports:
+    if not project.runs_python:
         yield
         return
     own = _namespaces[project.folder, project.model]

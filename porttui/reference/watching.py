@@ -104,12 +104,12 @@ def watching(project: Project) -> Iterator[None]:
     _listen()
     before = set(sys.modules)
     with ExitStack() as patches:
-        for name, attribute in _NATIVE_LOADERS if project.factory else ():
+        for name, attribute in _NATIVE_LOADERS if project.is_python else ():
             module = importlib.import_module(name)
             patches.enter_context(mock.patch.object(module, attribute, _audited(getattr(module, attribute))))
         _watching.append(_seen[project.model])
         patches.callback(_watching.pop)
-        if project.factory or project.imports:
+        if project.runs_python:
             patches.callback(_note_modules, project, before)
         yield
 
@@ -165,6 +165,6 @@ def paths_read(project: Project) -> list[Path]:
 
 def _installed_modules(project: Project) -> list[Path]:
     """All that are loaded, as a caller of the Python API may have imported the model's package first."""
-    modules = list(sys.modules.items()) if project.factory or project.imports else []
+    modules = list(sys.modules.items()) if project.runs_python else []
     files = (file_of(module) for name, module in modules if name.partition(".")[0] not in _TOOLCHAIN)
     return [Path(file) for file in files if file and is_installed(Path(file))]
