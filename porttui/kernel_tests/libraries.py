@@ -10,7 +10,7 @@ from porttui.files import digest, file_digest, read_json, replacing, write_json
 from porttui.kernel_tests.compiler import Package, ShimSources, mojo_build
 from porttui.kernel_tests.stand_ins import is_users_own, lines_of, with_max, with_stand_ins
 from porttui.project.settings import results_folder
-from porttui.runtime.mojo import BuildFailed, BuildTooLong
+from porttui.runtime.mojo import BuildFailed, BuildTooLong, mojo_folder
 from porttui.toolchain import cache_folder, host_target, version
 
 # Only a quick build may use the stand-ins, as a real graph follows it.
@@ -30,7 +30,8 @@ def start_build(
     light = with_stand_ins(source, packages) if kind == "quick" else None
     contents = [sorted(package.sources.items()) for package in packages]
     support = [each and each.support for each in (exact, light)]
-    name = digest(source, contents, support, flags, version("mojo"), host_target())
+    # The library finds Mojo's run time by its path, and another environment may be deleted.
+    name = digest(source, contents, support, flags, version("mojo"), mojo_folder(), host_target())
     library = cache_folder() / "shims" / f"{name}.so"
 
     def build() -> None:

@@ -47,8 +47,13 @@ class BuildTooLong(BuildFailed):
     pass
 
 
+def mojo_folder() -> str | None:
+    spec = find_spec("mojo")
+    return spec and next(iter(spec.submodule_search_locations or ()), None)
+
+
 def run_mojo(arguments: Sequence[object]) -> subprocess.CompletedProcess[str]:
-    if find_spec("mojo") is None:
+    if mojo_folder() is None:
         raise PorttuiError("The Mojo compiler was not found.", "Run: pip install mojo==1.2.0", MISSING_TOOL)
     command = [sys.executable, "-P", "-c", _LIMITED + START_MOJO, *map(str, (MAX_SECONDS, *arguments))]
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")

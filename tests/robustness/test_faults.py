@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,6 +90,15 @@ def test_a_damaged_shim_is_built_again(tmp_path, monkeypatch):
         building.result()
         assert library.read_bytes().startswith(b"\x7fELF")
         library.write_bytes(b"damaged")
+
+
+def test_a_shim_of_another_environment_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("PORTTUI_CACHE", str(tmp_path))
+    monkeypatch.setattr(libraries, "_build", lambda *_: None)
+    own, _ = libraries.start_build("", [compiler.Package(tmp_path, {})])
+    assert Path(libraries.mojo_folder()).is_relative_to(sys.prefix)
+    monkeypatch.setattr(libraries, "mojo_folder", lambda: "/deleted/site-packages/mojo")
+    assert libraries.start_build("", [compiler.Package(tmp_path, {})])[0] != own
 
 
 @pytest.mark.parametrize("ending", ["kill -KILL $$", "echo No space left on device; exit 1"])
