@@ -107,6 +107,8 @@ def _key(project: Project, variant: object, digests: Digests) -> str:
     sample = {name: [digests.of(file) for file in frames_in(path)] for name, path in paths.items()}
     tools = [IMPORTER_VERSION, versions(), *map(version, ("onnx-ir", "onnxscript"))]
     settings = project.factory, project.shapes, project.images, project.imports
+    if project.opaque or project.stand_ins:
+        variant = variant, project.opaque, project.stand_ins
     if script := project.script:
         variant = variant, script
     return digest(tools, digests.of(project.model), sample, settings, variant)

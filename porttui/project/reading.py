@@ -180,7 +180,7 @@ class _Reader:
         model = self.table(
             "model",
             document.get("model", {}),
-            ("path", "inputs", "shapes", "dynamic", "imports", "tolerance"),
+            ("path", "inputs", "shapes", "dynamic", "imports", "opaque", "stand_ins", "tolerance"),
         )
         run = self.table("run", document.get("run", {}), ("device", "nsys", "kernels"))
         if "path" not in model:
@@ -203,6 +203,8 @@ class _Reader:
             shapes={name: self.typed(name, spec, str) for name, spec in shapes.items()},
             dynamic={name: self.axes(name, axes) for name, axes in dynamic.items()},
             imports=tuple(self.module(name) for name in self.listed(model.get("imports", []))),
+            opaque=tuple(self.typed("opaque", name, str) for name in self.listed(model.get("opaque", []))),
+            stand_ins=self.stand_ins(self.typed("stand_ins", model.get("stand_ins", {}), dict), ""),
             tolerance=self.optional(model, "tolerance", self.positive),
             images=self.images(document.get("images", {})),
             device=self.device(run.get("device", "cpu")),
@@ -234,6 +236,19 @@ class _Reader:
     def module(self, value: object) -> str:
         self.path("imports", value)  # It may be one, so it must pass for one.
         return str(value)
+
+    def stand_ins(self, table: dict[str, Any], prefix: str) -> dict[str, str]:
+        """TOML nests an unquoted dotted name."""
+        found = {}
+        for key, value in table.items():
+            if isinstance(value, dict):
+                found |= self.stand_ins(value, f"{prefix}{key}.")
+            elif "." not in prefix + key or not split_factory(self.typed(key, value, str))[1]:
+                hint = 'Write it like "package.module.function" = "stand_ins.py:function".'
+                raise self.fail(key, f"{prefix + key} = {value!r} is no stand-in", hint)
+            else:
+                found[prefix + key] = value
+        return found
 
     def axes(self, name: str, value: object) -> dict[str, int]:
         axes = self.typed(name, value, dict)

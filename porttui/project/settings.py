@@ -63,6 +63,10 @@ class Project:
     # Input name to {dimension name: axis}.
     dynamic: dict[str, dict[str, int]] = field(default_factory=dict)
     imports: tuple[str, ...] = ()
+    # The functions and classes that are each one op.
+    opaque: tuple[str, ...] = ()
+    # For a function that cannot run here, the `file.py:function` that runs in its place.
+    stand_ins: dict[str, str] = field(default_factory=dict)
     # For the model's outputs.
     tolerance: float | None = None
     images: ImageSettings = ImageSettings()

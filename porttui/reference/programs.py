@@ -5,7 +5,7 @@ import random
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -22,6 +22,14 @@ from porttui.reference.watching import watching_for_missing
 from porttui.text import did_you_mean
 
 _FACTORY_HINT = "It must return (module, example_inputs), with the inputs as a tensor, a tuple or a dict."
+
+
+class Subject(NamedTuple):
+    """A module as it was before its first call, the method that is ported, and calls of it in order."""
+
+    net: torch.nn.Module
+    method: str
+    calls: list[tuple[tuple[Any, ...], dict[str, Any]]]
 
 
 class FlatModule(torch.nn.Module):
