@@ -1,9 +1,11 @@
 """The private names of PyTorch, but for its ONNX exporter's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
+from traceback import FrameSummary, StackSummary
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._C import _dispatch_has_kernel as has_kernel
@@ -12,6 +14,7 @@ from torch._C import parse_schema
 from torch._decomp import decomposition_table
 from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload
+from torch.fx.proxy import TracerBase
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
@@ -26,6 +29,17 @@ tensor_holders = attrgetter("_buffers", "_parameters")
 def real_tensors() -> Iterator[None]:
     """Inside a trace, compute at once and record nothing."""
     with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
+
+
+@contextmanager
+def stack_traces_of(pick: Callable[[StackSummary], list[FrameSummary]]) -> Iterator[None]:
+    """Inside, a traced node records the frames that `pick` picks. PyTorch keeps only those named forward."""
+
+    def kept(tracer: object, stack: StackSummary) -> StackSummary:
+        return StackSummary.from_list(pick(stack))
+
+    with mock.patch.object(TracerBase, "_filter_traceback_frames", kept):
         yield
 
 

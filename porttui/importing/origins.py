@@ -1,7 +1,11 @@
 """Work out where a node came from, from what its exporter recorded."""
 
+import itertools
 import re
+import sysconfig
+from collections.abc import Iterable
 from functools import lru_cache
+from traceback import FrameSummary
 
 import onnx_ir as ir
 
@@ -10,9 +14,11 @@ from porttui.project.sources import torch_folder
 
 # The node of the torch program that an ONNX node is part of.
 FX_NODE_KEY = "porttui.fx_node"
-_PYTHON_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
-_TRACER_FRAME = re.compile(r"^([^\n(]+\.py)\((\d+)\): ", re.MULTILINE)
+_PYTHON_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)(?:, in (\S+))?')
+_TRACER_FRAME = re.compile(r"^([^\n(]+\.py)\((\d+)\): (\S*)", re.MULTILINE)
 _NOT_THE_MODEL = re.compile(r"-packages[/\\]torch[/\\]|porttui[/\\](reference|importing)[/\\]|^<|^code/")
+_STANDARD = sysconfig.get_path("stdlib")
+_INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]([^/\\]+)")
 
 
 def origin_metadata(node: ir.Node) -> dict[str, str]:
@@ -35,11 +41,33 @@ def origin_metadata(node: ir.Node) -> dict[str, str]:
 
 
 @lru_cache(4096)
+def _may_be_models(file: str) -> bool:
+    return not file.startswith(torch_folder()) and not _NOT_THE_MODEL.search(file)
+
+
+def _package(file: str) -> str | None:
+    """The installed package that holds it; None for a file of the user's."""
+    return (
+        found[1] if (found := _INSTALLED.search(file)) else _STANDARD if file.startswith(_STANDARD) else None
+    )
+
+
+def models_frames(stack: Iterable[FrameSummary]) -> list[FrameSummary]:
+    """Those that `source_line` chooses from: without PyTorch's, and without whatever called the tracer."""
+    inside = itertools.dropwhile(lambda frame: frame.name != "forward", stack)
+    return [frame for frame in inside if _may_be_models(frame.filename)]
+
+
+@lru_cache(4096)
 def source_line(trace: str) -> tuple[str, str]:
-    """The model's innermost frame. Python lists it last, and the TorchScript tracer first."""
+    """The model's innermost frame. Python lists it last, and the TorchScript tracer first.
+
+    A library that the model only calls, such as einops, is passed over. One with a `forward` is the model.
+    """
     frames = _TRACER_FRAME.findall(trace) + _PYTHON_FRAME.findall(trace)[::-1]
-    own = (frame for frame in frames if not frame[0].startswith(torch_folder()))
-    return next(((file, line) for file, line in own if not _NOT_THE_MODEL.search(file)), ("", ""))
+    own = [(file, line, name, _package(file)) for file, line, name in frames if _may_be_models(file)]
+    homes = [package for _, _, name, package in own if package is None or name == "forward"]
+    return next(((file, line) for file, line, _, package in own if homes[:1] in ([], [package])), ("", ""))
 
 
 def _module_from_name(name: str) -> str:

@@ -14,12 +14,13 @@ from onnxscript import opset18, version_converter
 from torch.fx import traceback as fx_traceback
 
 from porttui.compat import exporter
-from porttui.compat.pytorch import OpOverload, pytree
+from porttui.compat.pytorch import OpOverload, pytree, stack_traces_of
 from porttui.errors import root_cause
 from porttui.graph.nodes import TORCH_DOMAIN
 from porttui.importing.complex_numbers import is_complex, on_parts, ruled_ops
 from porttui.importing.decompositions import DECOMPOSITIONS
 from porttui.importing.opaque import add_opaque
+from porttui.importing.origins import models_frames
 from porttui.importing.torchscript import Interpreter, restore_origins
 from porttui.reference.draws import number_streams, unnumber_inner_streams
 from porttui.reference.programs import FlatModule
@@ -59,7 +60,7 @@ def as_written(
     exported = program.exported
     if exported is None or program.written:
         is_script = isinstance(program.net, torch.jit.ScriptModule)
-        with fx_traceback.preserve_node_meta():
+        with fx_traceback.preserve_node_meta(), stack_traces_of(models_frames):
             module = Interpreter(program) if is_script else program
             exported = torch.export.export(module, tuple(inputs), dynamic_shapes=dynamic and (dynamic,))
         restore_origins(exported) if is_script else _hide_wrapper(exported)

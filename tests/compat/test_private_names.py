@@ -38,6 +38,12 @@ def targets(program):
     return [str(node.target) for node in program.graph.nodes if node.op == "call_function"]
 
 
+def test_the_frames_that_a_node_records_can_be_chosen():
+    with pytorch.stack_traces_of(lambda stack: [frame for frame in stack if frame.name == "exported"]):
+        [node, *_] = (node for node in exported().graph.nodes if node.op == "call_function")
+    assert ", in exported" in node.stack_trace and ", in forward" not in node.stack_trace
+
+
 def test_ops_and_their_schemas():
     assert isinstance(aten.add.Tensor, pytorch.OpOverload) and not isinstance(aten.add, pytorch.OpOverload)
     schema = pytorch.schema_of(aten.add_.Tensor)
