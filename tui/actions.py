@@ -80,6 +80,16 @@ def _pictures(view: View) -> str | None:
     return _project(view) or (None if has_frames else "no run has given an image or a video yet")
 
 
+def _script(view: View) -> str | None:
+    return _project(view) or (None if view.pipeline else "the project was not started from a script")
+
+
+def _pipeline(view: View) -> str | None:
+    if len(view.pipeline) < 2:
+        return "no other project has the same script"
+    return "a job is running: x cancels it" if view.job and view.job.job != "report" else None
+
+
 class Action(NamedTuple):
     key: str
     # The method of `Commands` that does it.
@@ -109,6 +119,7 @@ SECTIONS = {
         Action("p", "profile", "profile", "Profile both sides, op by op", _project, True),
         Action("m", "bench", "bench", "Measure both sides, with no profiler", _project),
         Action("a", "tune", "tune", "Time the ways to run each op; port.toml keeps the fastest", _any_on_max),
+        Action("L", "launch", "launch", "Run the script with the ports in place, and time it", _script, True),
         Action("s", "export", "export", "Export a package that needs no PyTorch", _finished, True),
         Action("i", "save_pictures", "save PNGs", "Save image outputs as PNG files in pictures/", _pictures),
         Action("x", "cancel", "cancel", "Cancel the running job"),
@@ -116,6 +127,7 @@ SECTIONS = {
         Action("u", "reread", "read again", "Read the project again"),
     ],
     "Look around": [
+        Action("P", "next_project", "next project", "Switch to the script's next project", _pipeline, True),
         Action(".", "next_op", "next op", "Go to the next op worth working on", _project, True),
         Action("/", "filter", "filter", "Filter by op, module, name or status", _project, True),
         Action("v", "switch_view", "view", "Switch between the views by type and by module", _always, True),

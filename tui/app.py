@@ -18,6 +18,7 @@ from textual.widget import Widget
 
 from porttui.errors import PorttuiError
 from porttui.project import FILE_NAME, load_project
+from porttui.project.pipelines import parts_in, pipeline_of
 from porttui.project.trust import code_needing_consent
 from porttui.records import read
 from porttui.records.kernels import Kernel
@@ -26,7 +27,7 @@ from porttui.tui.actions import ACTIONS
 from porttui.tui.commands import Commands
 from porttui.tui.jobs import JobEnded, JobEvent, Jobs, Request
 from porttui.tui.look import DARK, LIGHT, line, named_styles, text
-from porttui.tui.outcomes import cancelled_line, outcome_line
+from porttui.tui.outcomes import cancelled_line, outcome_details, outcome_line
 from porttui.tui.panes import Details, Lines, set_title
 from porttui.tui.rows import Row, Rows
 from porttui.tui.snapshot import kernels_holding, read_report, read_whole
@@ -125,8 +126,12 @@ class PortApp(App[None]):
             self.set_timer(0.5, self.open_project)
             return
         if not (self.view.folder / FILE_NAME).exists():
-            offer_project(self, self._model or "")
+            if not self._model and (parts := parts_in(self.view.folder)):
+                self.switch_to(parts[0].folder)
+            else:
+                offer_project(self, self._model or "")
             return
+        self.view.pipeline = [project.folder for project in pipeline_of(self.view.folder)]
         try:
             code = code_needing_consent(load_project(self.view.folder))
         except PorttuiError as error:  # Nothing runs until it can be read, and consent can be judged.
@@ -140,6 +145,23 @@ class PortApp(App[None]):
         else:
             self.begin()
 
+    def switch_to(self, folder: Path) -> None:
+        """Follow another project. The log is kept."""
+
+        async def switch() -> None:
+            async with self._rebuilding:
+                self.workers.cancel_group(self, "watch")
+                self.jobs.cancel()
+                view = self.view
+                self.jobs.folder = view.folder = folder
+                view.snapshot, view.problem, view.frame, view.pipeline = read_report(folder), None, 0, []
+                self._rows, self._said = Rows(view.snapshot), None
+                self.open_project()
+                self.show_rows()
+                self.redraw()
+
+        self.run_worker(switch(), group="rows")
+
     def _names_new_code(self) -> bool:
         """A project that needed no consent may come to, as after a `git pull`."""
         try:
@@ -150,7 +172,7 @@ class PortApp(App[None]):
     def begin(self) -> None:
         """Start following the project."""
         self.run_worker(self._watch(Watcher(self.view.folder)), group="watch", exclusive=True)
-        self.jobs.submit(Request("report"))
+        self.jobs.submit(Request("report"), restart=True)
         self.show_rows()
         self.reload()
 
@@ -208,7 +230,7 @@ class PortApp(App[None]):
         if request.job != "report" or (ended.was_cancelled and self.jobs.current is None):
             self._said = outcome_line(ended, room=max(5 * self.size.width // 2 - 10, 80))
             command = line((f"\n{time.strftime('%X')} ", "faint"), f"porttui {request.command()}\n")
-            self._log_entry(command + outcome_line(ended))
+            self._log_entry(command + outcome_line(ended) + outcome_details(ended))
         elif not ended.was_cancelled:
             self.view.problem = outcome if isinstance(outcome, PorttuiError) else None
             if self._said == cancelled_line("report"):  # This one has taken its place.

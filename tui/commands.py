@@ -132,6 +132,13 @@ class Commands:
     def tune(self) -> None:
         self._submit("tune")
 
+    def launch(self) -> None:
+        self._submit("launch", "Log", parts=list(map(str, self._view.pipeline)))
+
+    def next_project(self) -> None:
+        folders = self._view.pipeline
+        self._app.switch_to(folders[(folders.index(self._view.folder) + 1) % len(folders)])
+
     def export(self) -> None:
         from porttui.tui.dialogs import Question
 

@@ -1,15 +1,16 @@
-"""The help, and the three kinds of question."""
+"""The help, and the kinds of question."""
 
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from rich.console import Group, RenderableType
+from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Input, OptionList, Static
+from textual.widgets import Input, OptionList, SelectionList, Static
 
 from porttui.tui.actions import SECTIONS
 from porttui.tui.look import CHECKS, PLACES, grid, heading, line, text
@@ -81,6 +82,24 @@ class Choice(Dialog):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(self._options[event.option_index].value)
+
+
+class Ticks(Dialog):
+    """Dismissed with the positions of the ticked rows, joined by spaces. The first starts ticked."""
+
+    AUTO_FOCUS = "SelectionList"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "confirm", priority=True)]
+    KEYS = "space ticks, enter confirms, esc closes"
+
+    def __init__(self, title: str, body: RenderableType, rows: Sequence[Text]) -> None:
+        super().__init__(title, body)
+        self._list = SelectionList[int](*((row, index, index == 0) for index, row in enumerate(rows)))
+
+    def controls(self) -> ComposeResult:
+        yield self._list
+
+    def action_confirm(self) -> None:
+        self.dismiss(" ".join(map(str, sorted(self._list.selected) or [self._list.highlighted or 0])))
 
 
 class Question(Dialog):

@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from porttui.worker.client import Job
 
 _SPINNER = "◜◠◝◞◡◟"
+_FLAGS = {
+    "input_specs": "--input",
+    "name": "--name",
+    "png": "--png",
+    "modules": "--module",
+    "only_list": "--list",
+}
+_NOT_TYPED = ("args", "cwd", "parts")
 
 
 @dataclass
@@ -32,12 +40,12 @@ class Request:
 
     def command(self) -> str:
         """The same job on the command line."""
-        words = [self.job]
+        words, args = [self.job], self.arguments.get("args")
         for name, value in self.arguments.items():
-            flag = {"input_specs": "--input", "name": "--name", "png": "--png"}.get(name)
-            for item in value if isinstance(value, list) else [value]:
-                words += [f"--{name}"] if item is True else [flag, item] if flag else [str(item)]
-        return shlex.join(words)
+            flag = _FLAGS.get(name)
+            for item in [] if name in _NOT_TYPED else value if isinstance(value, list) else [value]:
+                words += [flag or f"--{name}"] if item is True else [flag, item] if flag else [str(item)]
+        return shlex.join([*words, "--", *args] if args else words)
 
 
 @dataclass
@@ -59,7 +67,7 @@ class JobEnded(Message):
 class Jobs:
     def __init__(self, folder: Path, post: Callable[[Message], object]) -> None:
         """`post` must be safe to call from a thread. Call `advance` on receiving JobEnded."""
-        self._folder, self._post = folder, post
+        self.folder, self._post = folder, post
         self._waiting: list[Request] = []
         self._running: tuple[Job, threading.Thread] | None = None
         self._durations: dict[str, float] = {}
@@ -82,9 +90,10 @@ class Jobs:
         self.current = self._waiting.pop(0) if self._waiting else None
         self._running, self._started, self._step = None, time.monotonic(), {}
         if self.current is not None:
-            may_run_code = self.current.job == "init" or is_trusted(self._folder)
+            folders = map(Path, self.current.arguments.get("parts", [self.folder]))
+            may_run_code = self.current.job == "init" or all(map(is_trusted, folders))
             job = Job(
-                self.current.job, self._folder, self.current.arguments, {} if may_run_code else {UNASKED: "1"}
+                self.current.job, self.folder, self.current.arguments, {} if may_run_code else {UNASKED: "1"}
             )
             self._running = job, threading.Thread(target=self._follow, args=(job, self.current))
             self._running[1].start()

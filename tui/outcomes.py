@@ -5,10 +5,13 @@ from pathlib import Path
 from rich.text import Text
 
 from porttui.errors import PorttuiError
+from porttui.profiling.figures import milliseconds
 from porttui.records import Json, read
 from porttui.records.checks import Run
 from porttui.records.kernels import KernelResults, Scaffold
+from porttui.records.launch import Launched, LaunchedPort
 from porttui.records.project import Pinned
+from porttui.text import plural
 from porttui.tui.jobs import JobEnded
 from porttui.tui.look import line
 
@@ -26,6 +29,21 @@ def _words(job: str, result: Json) -> str:
         kernels = read(KernelResults, result).kernels
         return next((k.detail for k in kernels if not k.ok or len(kernels) == 1), "done")
     return str(result.get("summary", "done"))
+
+
+def outcome_details(ended: JobEnded) -> Text:
+    """Further lines, for the log."""
+    if ended.request.job != "launch" or isinstance(ended.outcome, PorttuiError):
+        return Text()
+    return line(*(f"\n{words}" for port in read(Launched, ended.outcome).ports for words in _launched(port)))
+
+
+def _launched(port: LaunchedPort) -> list[str]:
+    times = [
+        milliseconds(calls.median_ms) if calls.median_ms else "-" for calls in (port.port, port.original)
+    ]
+    answered = f"{port.module}: {plural(port.port.count, 'call')}; median {times[0]}, PyTorch {times[1]}"
+    return [answered, *port.shortfalls()]
 
 
 def _shortened(words: str, room: int) -> str:

@@ -32,6 +32,8 @@ def _spread(left: Text, right: Text, width: int) -> Text:
 def title(view: View, width: int) -> Text:
     report = view.snapshot.report
     name = line(("porttui", "key"), "  ", (report.name or view.folder.name, "title"))
+    if view.pipeline[1:]:
+        name += text(f" ({view.pipeline.index(view.folder) + 1} of {len(view.pipeline)})", "faint")
     if not report:
         return name
     counts = [

@@ -17,6 +17,8 @@ from porttui.tui.snapshot import Snapshot
 class View:
     folder: Path
     snapshot: Snapshot = field(default_factory=Snapshot)
+    # The folders of the projects of one script, this one among them. Empty unless it has a script.
+    pipeline: list[Path] = field(default_factory=list)
     row: Row | None = None
     # Why the project cannot be read as it is now. The last good snapshot stays on screen.
     problem: PorttuiError | None = None

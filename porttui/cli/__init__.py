@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import io
+import itertools
 import json
 import pkgutil
 import sys
@@ -92,7 +93,7 @@ def main() -> None:
 
         error = from_os_error(failure) if isinstance(failure, OSError) else failure
         show_error(error)
-    if "--json" in sys.argv:
+    if "--json" in itertools.takewhile("--".__ne__, sys.argv):  # The rest are a script's.
         with contextlib.suppress(BrokenPipeError):  # The reader has gone.
             click.echo(json.dumps({"ok": False, "error": error.as_json()}))
     sys.exit(error.exit_code)

@@ -45,6 +45,8 @@ def read_text(path: Path) -> tuple[str, str]:
             data = file.read(MAX_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
         hint = "Start a project with `porttui init MODEL` or `porttui init --demo`, or name one with -C DIR."
+        if parts := sorted(file.parent.name for file in path.parent.glob(f"[!.]*/{FILE_NAME}")):
+            hint += f" There are projects in: {', '.join(parts[:8])}."
         raise PorttuiError(f"There is no {FILE_NAME} in {path.parent}.", hint) from None
     except OSError as error:
         raise PorttuiError(f"{path} cannot be read: {error.strerror}.", "Check the file.") from None
@@ -165,6 +167,10 @@ class _Reader:
         except RuntimeError:
             raise self.fail(key, f"the home folder in {text!r} is not known") from None
 
+    def plain_path(self, key: str, value: object) -> Path:
+        """Without `..`, so that the projects of one script agree on it."""
+        return Path(os.path.normpath(self.path(key, value)))
+
     def optional(self, table: dict[str, Any], key: str, read: Callable[[str, object], T]) -> T | None:
         return read(key, table[key]) if key in table else None
 
@@ -196,7 +202,7 @@ class _Reader:
             raise self.fail("ops", f"it has more than the limit of {MAX_GLOBS} globs", "Use wider ones.")
         return Project(
             folder=self.folder,
-            model=self.path("path", path),
+            model=(self.plain_path if "script" in document else self.path)("path", path),
             factory=factory,
             script=self.optional(document, "script", self.script),
             samples=tuple(self.sample(sample) for sample in self.listed(model.get("inputs", []))),
@@ -223,7 +229,7 @@ class _Reader:
         args = self.typed("args", table.get("args", []), list)
         return Script(
             module=self.typed("module", table["module"], str),
-            folder=self.path("folder", table.get("folder", ".")),
+            folder=self.plain_path("folder", table.get("folder", ".")),
             args=tuple(self.typed("args", word, str) for word in args),
             calls=calls,
         )
@@ -239,7 +245,7 @@ class _Reader:
 
     def stand_ins(self, table: dict[str, Any], prefix: str) -> dict[str, str]:
         """TOML nests an unquoted dotted name."""
-        found = {}
+        found: dict[str, str] = {}
         for key, value in table.items():
             if isinstance(value, dict):
                 found |= self.stand_ins(value, f"{prefix}{key}.")

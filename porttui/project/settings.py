@@ -12,6 +12,8 @@ FORMAT = 1
 USES = ("auto", "torch", "max", "mojo")
 # Of a script's calls to a module: how many `init` records, and how many port.toml may ask for.
 CALLS, MAX_CALLS = 4, 64
+# For how long `init` lets a script run, unless told otherwise.
+SCRIPT_SECONDS = 300
 
 
 @dataclass(frozen=True)

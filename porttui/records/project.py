@@ -1,5 +1,7 @@
 """The results of `init`, `use`, `repro` and `clean`."""
 
+from msgspec import field
+
 from porttui.records import Record
 
 
@@ -8,7 +10,34 @@ class NamedSpec(Record):
     spec: str
 
 
+class CalledModule(Record):
+    """A module, or a method of one, that a script called."""
+
+    name: str
+    class_name: str
+    calls: int
+    seconds: float
+    # Of the time that the script spent in modules.
+    share: float
+    # Called by the script, and not by another module.
+    is_outermost: bool
+
+
+class Listed(Record):
+    ok: bool
+    modules: list[CalledModule]
+
+
+class ScriptProject(Record):
+    path: str
+    module: str
+    nodes: int
+    recorded_calls: int
+
+
 class Started(Record):
+    """Where a script gave several projects, all but `projects` and `modules` are about the first."""
+
     ok: bool
     path: str
     name: str
@@ -18,6 +47,8 @@ class Started(Record):
     outputs: list[NamedSpec]
     inputs_are_generated: bool
     notes: list[str]
+    modules: list[CalledModule] = field(default_factory=list)
+    projects: list[ScriptProject] = field(default_factory=list)
 
 
 class Pinned(Record):

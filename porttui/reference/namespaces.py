@@ -37,7 +37,8 @@ def users_code(project: Project) -> Iterator[None]:
     if not project.runs_python:
         yield
         return
-    own = _namespaces[project.folder, project.model]
+    # The projects of one script share its modules.
+    own = _namespaces[project.model.parent if project.script else project.folder, project.model]
     folders = list(dict.fromkeys([str(project.model.parent), str(project.folder), *own.paths]))
     # Python's own cache misses an edit that keeps a file's size within one second.
     with _lock, mock.patch.object(sys, "dont_write_bytecode", True):

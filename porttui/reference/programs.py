@@ -17,6 +17,7 @@ from porttui.errors import PorttuiError, root_cause
 from porttui.project import Project
 from porttui.reference.custom_ops import import_file, register, user_code_error
 from porttui.reference.namespaces import users_code
+from porttui.reference.scripts import subject_of
 from porttui.reference.structure import Keys, leaves, tensors_in
 from porttui.reference.watching import watching_for_missing
 from porttui.text import did_you_mean
@@ -104,6 +105,11 @@ def load_program(project: Project, kind: str, written: Sequence[str] = ()) -> Fl
 
 def _load(project: Project, kind: str) -> FlatModule:
     register(project)
+    if project.script:
+        net, _, calls = subject_of(project)
+        return FlatModule(
+            _frozen(net.eval().cpu()), *calls[0], list(inspect.signature(net.forward).parameters)
+        )
     if kind == "python":
         with users_code(project), watching_for_missing(project):
             return _from_factory(project)

@@ -11,6 +11,7 @@ import click
 from porttui.cli.running import project_command, project_folder, wants_json
 from porttui.errors import CANCELLED, PorttuiError
 from porttui.project import FILE_NAME, load_project
+from porttui.project.pipelines import parts_in
 from porttui.project.reading import from_home, split_factory
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def _destination(folder: Path, target: str | None) -> tuple[Path, str | None]:
     if path.is_dir() or path.name == FILE_NAME:
         return path if path.is_dir() else path.parent, None
     if not (folder / FILE_NAME).exists():
-        return folder, target
+        return folder, None if any(part.model.resolve() == path for part in parts_in(folder)) else target
     if load_project(folder).model.resolve() != path:
         hint = f"Start another in an empty folder: porttui -C DIR {target}"
         raise PorttuiError(f"{folder} already holds a project for a different model.", hint)

@@ -1,0 +1,138 @@
+"""One of `launch`'s two runs of a script: with the originals, or with the ports in their place."""
+
+import statistics
+import sys
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from porttui import api, progress
+from porttui.errors import PorttuiError
+from porttui.project import Project, load_project
+from porttui.records.launch import Calls, ModuleRun, ScriptRun, Unanswered
+from porttui.reference.scripts.intercepting import Call, Interceptor, clock
+from porttui.reference.scripts.recording import ported_traits
+from porttui.reference.scripts.running import run_script
+from porttui.reference.scripts.snapshots import Traits, content, first_difference, identity, traits
+
+# How many calls came before the script changed the module, and what it changed.
+Change = tuple[int, str]
+
+
+class _Original:
+    """Times a module's calls, and notes when the script changes the module between two of them."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.seconds: list[float] = []
+        # Spent here on other things than the calls.
+        self.overhead = 0.0
+        self._left: Traits | None = None
+        self._change: Change | None = None
+
+    def answer(self, call: Call, interceptor: Interceptor) -> Any:
+        entered = clock()
+        if (
+            self._left
+            and not self._change
+            and (name := first_difference(self._left, traits(call.module, identity)))
+        ):
+            self._change = len(self.seconds), name
+        started = clock()
+        result = call.proceed()
+        self.seconds.append(clock() - started)
+        self._left = traits(call.module, identity)
+        self.overhead += clock() - entered - self.seconds[-1]
+        return result
+
+    def result(self) -> ModuleRun:
+        return ModuleRun(self.project.name, _calls(self.seconds), [], {}, self._change)
+
+
+class _Ported:
+    """Answers a module's calls with its port, for as long as it is the module that was ported."""
+
+    def __init__(self, project: Project, change: Change | None) -> None:
+        self.project, self._change, self._traits = project, change, ported_traits(project)
+        self.seconds: list[float] = []
+        self.overhead = 0.0
+        self._port: api.PortedModule | None = None
+        self._unanswered: Counter[tuple[str, str]] = Counter()
+        # Why no further call can be answered.
+        self._ended: tuple[str, str] | None = None
+        self._lock = threading.Lock()
+
+    def answer(self, call: Call, interceptor: Interceptor) -> Any:
+        with self._lock, interceptor.paused():
+            if self._port is None and self._ended is None:
+                self._load(call)
+            if self._change and len(self.seconds) + self._unanswered.total() == self._change[0]:
+                self._ended = self._ended or (
+                    "changed",
+                    f"the script changes its `{self._change[1]}` between calls",
+                )
+            reason = self._ended
+            if self._port is not None and reason is None:
+                try:
+                    started = clock()
+                    result = self._port(*call.args, **call.kwargs)
+                    self.seconds.append(clock() - started)
+                    return result
+                except PorttuiError as error:
+                    reason = "refused", error.message.removesuffix(".")
+            assert reason is not None
+            self._unanswered[reason] += 1
+        return call.proceed()
+
+    def _load(self, call: Call) -> None:
+        started = clock()
+        if name := first_difference(self._traits, traits(call.module, content)):
+            self._ended = "differs", f"its `{name}` is not as it was when it was ported"
+        else:
+            self._port = api.load(self.project.folder)
+            progress.step(f"running {self.project.model.name} with the ports")
+        self.overhead += clock() - started
+
+    def result(self) -> ModuleRun:
+        reasons = [Unanswered(count, *reason) for reason, count in self._unanswered.most_common()]
+        nodes = self._port.nodes if self._port is not None else {}
+        return ModuleRun(self.project.name, _calls(self.seconds), reasons, nodes, self._change)
+
+
+def _calls(seconds: list[float]) -> Calls:
+    return Calls(len(seconds), sum(seconds), 1000 * statistics.median(seconds) if seconds else None)
+
+
+def run(
+    folder: Path, parts: Sequence[str], args: Sequence[str], changes: Sequence[Change | None] | None = None
+) -> ScriptRun:
+    """With the ports, if given the `changes` that the run without them saw."""
+    projects = [load_project(Path(part)) for part in parts]
+    sides = list(map(_Original, projects)) if changes is None else list(map(_Ported, projects, changes))
+    by_name = {side.project.name: side for side in sides}
+    found: dict[str, int] = {}
+
+    def handle(call: Call) -> Any:
+        if (side := by_name.get(call.site.name)) is None:
+            return call.proceed()
+        found[call.site.name] = id(call.module)
+        if len(found) == len(by_name):
+            interceptor.only = set(found.values())
+        return side.answer(call, interceptor)
+
+    first, interceptor = projects[0], Interceptor(handle)
+    assert first.script is not None
+    progress.step(f"running {first.model.name} {'as it is' if changes is None else 'with the ports'}")
+    sys.dont_write_bytecode = True
+    started = clock()
+    with interceptor.installed():
+        run_script(first.model, args, first.script.folder)
+    seconds, overhead = clock() - started, sum(side.overhead for side in sides)
+    results = [side.result() for side in sides]
+    return (
+        ScriptRun(seconds - overhead, 0.0, results)
+        if changes is None
+        else ScriptRun(seconds, overhead, results)
+    )

@@ -1,0 +1,69 @@
+"""The results of `launch`."""
+
+from porttui.records import Record
+from porttui.text import plural
+
+
+class Calls(Record):
+    """Of one module, in one run of the script."""
+
+    count: int
+    seconds: float
+    median_ms: float | None
+
+
+class Unanswered(Record):
+    count: int
+    # "differs", "changed" or "refused".
+    reason_code: str
+    reason: str
+
+
+class ModuleRun(Record):
+    module: str
+    # Those that the port answered; or in a run without ports, all.
+    timed: Calls
+    unanswered: list[Unanswered]
+    # How many of the port's nodes run in each place. Empty if it was never loaded.
+    nodes: dict[str, int]
+    # The first thing that the script changed in the module between two calls, and how many came before.
+    change: tuple[int, str] | None
+
+
+class ScriptRun(Record):
+    seconds: float
+    # Of that, on loading and compiling the ports.
+    loading_seconds: float
+    modules: list[ModuleRun]
+
+
+class LaunchedPort(Record):
+    module: str
+    path: str
+    nodes: dict[str, int]
+    port: Calls
+    original: Calls
+    # Of the median call.
+    speed_up: float | None
+    unanswered: list[Unanswered]
+
+    def shortfalls(self) -> list[str]:
+        if not self.port.count and not self.unanswered:
+            return [f"The script never called {self.module}."]
+        counted = ((plural(left.count, "call"), left.reason) for left in self.unanswered)
+        return [f"PyTorch answered {calls} of {self.module}: {reason}." for calls, reason in counted]
+
+
+class Launched(Record):
+    ok: bool
+    script: str
+    args: list[str]
+    # How many the ports answered, and how many they left to the originals.
+    calls: int
+    unanswered: int
+    ports: list[LaunchedPort]
+    # The whole script's.
+    seconds: float
+    loading_seconds: float
+    original_seconds: float
+    summary: str
