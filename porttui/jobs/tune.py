@@ -10,12 +10,12 @@ from porttui.running.checked import open_tested_port
 from porttui.text import plural
 from porttui.tuning.choosing import record_variants, whole_model_gain
 from porttui.tuning.ways import contests, hold
-from porttui.variants import VARIANTS
+from porttui.variants import OP_VARIANTS
 
 
 def run(folder: Path, op: str | None = None, builtin: bool = False) -> Tuning:
     port = open_tested_port(folder)
-    variants = [variant for variant in VARIANTS if builtin or variant != "builtin"]
+    variants = [variant for variant in OP_VARIANTS if builtin or variant != "builtin"]
     held = contests(port, resolve(op or EVERYTHING, port.model.nodes)[1], variants)
     hold(port, held)
     winners = {node: contest.winner for contest in held if contest.winner for node in contest.nodes}

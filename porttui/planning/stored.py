@@ -24,7 +24,7 @@ def placements(project: Project, model: Model, statuses: dict[Extension, Status]
         (project.shown(e.file), e.digest, e.selectors, s.check, s.detail, s.verdict and s.verdict.reason)
         for e, s in statuses.items()
     ]
-    key = digest(_code_digest(), model.fingerprint, project.device, project.ops, users)
+    key = digest(_code_digest(), model.fingerprint, project.device, project.precision, project.ops, users)
     path, extensions = project.results / "plans" / "latest.json", [None, *statuses]
     if (stored := read_sealed(path)).get("key") == key:
         kinds = [

@@ -22,7 +22,7 @@ from porttui.project.settings import (
 )
 from porttui.project.trust import require_consent
 from porttui.text import did_you_mean
-from porttui.variants import VARIANTS
+from porttui.variants import OP_VARIANTS
 
 MAX_BYTES = 2**20
 # Each glob is tried on each module of the model.
@@ -188,7 +188,7 @@ class _Reader:
             document.get("model", {}),
             ("path", "inputs", "shapes", "dynamic", "imports", "opaque", "stand_ins", "tolerance"),
         )
-        run = self.table("run", document.get("run", {}), ("device", "nsys", "kernels"))
+        run = self.table("run", document.get("run", {}), ("device", "precision", "nsys", "kernels"))
         if "path" not in model:
             raise self.fail("model", "no model is named", 'Add `path = "model.onnx"` under [model].')
         path, factory = split_factory(self.typed("path", model["path"], str))
@@ -214,6 +214,7 @@ class _Reader:
             tolerance=self.optional(model, "tolerance", self.positive),
             images=self.images(document.get("images", {})),
             device=self.device(run.get("device", "cpu")),
+            precision=self.word("precision", run.get("precision", "f32"), ("f32", "tf32")),
             nsys=self.optional(run, "nsys", self.path),
             kernels=self.path("kernels", run.get("kernels", "kernels")),
             ops=ops,
@@ -296,5 +297,5 @@ class _Reader:
             kernel=self.optional(table, "kernel", self.path),
             lowering=self.optional(table, "lowering", self.path),
             tolerance=self.optional(table, "tolerance", self.positive),
-            variant=self.optional(table, "variant", lambda key, value: self.word(key, value, VARIANTS)),
+            variant=self.optional(table, "variant", lambda key, value: self.word(key, value, OP_VARIANTS)),
         )

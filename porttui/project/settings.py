@@ -73,6 +73,8 @@ class Project:
     tolerance: float | None = None
     images: ImageSettings = ImageSettings()
     device: str = "cpu"
+    # Of float32 products on a GPU: "f32" or "tf32".
+    precision: str = "f32"
     nsys: Path | None = None
     kernels: Path = Path("kernels")
     ops: dict[str, OpChoice] = field(default_factory=dict)
@@ -97,6 +99,10 @@ class Project:
             return self.script.module
         generic = self.model.stem in ("model", "traced", "legacy")
         return self.model.parent.name if generic else self.model.stem
+
+    @property
+    def uses_tf32(self) -> bool:
+        return self.precision == "tf32" and self.device != "cpu"
 
     @property
     def kernel_folder(self) -> Path:
