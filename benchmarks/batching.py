@@ -14,7 +14,7 @@ class _NotCompiledYet(BaseException):
     """Not an Exception, so that nothing on the way mistakes it for a failure."""
 
 
-def run_all(checks, log, retry=()):
+def run_all(checks, log, retry=(), device="cpu"):
     """`checks` maps names to functions that return a dict with a `verdict`. Returns those dicts by name.
 
     Each result is appended to `log`, and a later call skips it unless its verdict is in `retry`.
@@ -31,7 +31,7 @@ def run_all(checks, log, retry=()):
             wanted.update(programs)
             raise _NotCompiledYet
 
-        with mock.patch.object(session_for(), "compile", put_off), log.open("a", buffering=1) as file:
+        with mock.patch.object(session_for(device), "compile", put_off), log.open("a", buffering=1) as file:
             for name in waiting:
                 try:
                     result = checks[name]()
@@ -46,7 +46,7 @@ def run_all(checks, log, retry=()):
         if waiting:
             print(f"{len(waiting)} of {len(checks)} wait for {len(keys)} graphs to compile", flush=True)
         for start in range(0, len(keys), GRAPHS_AT_ONCE):
-            session_for().compile({key: wanted[key] for key in keys[start : start + GRAPHS_AT_ONCE]})
+            session_for(device).compile({key: wanted[key] for key in keys[start : start + GRAPHS_AT_ONCE]})
     return results
 
 

@@ -1,6 +1,7 @@
 """Check that whole models run on MAX with no fallback, and give the expected outputs, in every format.
 
     python benchmarks/corpus.py FOLDER [--models MODELS...] [--only PATTERN...] [--cli] [--on-torch]
+                                       [--device gpu]
 
 Without --models, the 18 architectures and 25 cases of benchmarks/generators are written to FOLDER first;
 that needs the `benchmarks` extra. Each MODELS folder holds a folder per model, as the generators and
@@ -36,9 +37,15 @@ def generated(folder):
         yield folder / name
 
 
-def in_process(model, project, on_torch):
+def set_device(project, device):
+    file = project / "port.toml"
+    file.write_text(file.read_text().replace('device = "cpu"', f'device = "{device}"'))
+
+
+def in_process(model, project, on_torch, device):
     if not (project / "port.toml").exists():
         init.run(project, str(model), str(model.with_name("inputs.npz")))
+        set_device(project, device)
     if on_torch:
         use.run(project, "*", "torch")
     reported = report.run(project)
@@ -46,7 +53,7 @@ def in_process(model, project, on_torch):
     return as_json(reported), as_json(ran)
 
 
-def by_commands(model, project, on_torch):
+def by_commands(model, project, on_torch, device):
     def command(*arguments):
         result = porttui(project, *arguments, check=False)  # Outputs that differ are a verdict, not an error.
         if "error" in result:
@@ -55,14 +62,15 @@ def by_commands(model, project, on_torch):
 
     if not (project / "port.toml").exists():
         command("init", model, "--inputs", model.with_name("inputs.npz"))
+        set_device(project, device)
     if on_torch:
         command("use", "*", "torch")
     return command("report"), command("run", *["--require-max"] * (not on_torch), "--outputs", "outputs.npz")
 
 
-def check(model, project, driver, on_torch):
+def check(model, project, driver, on_torch, device):
     project.mkdir(parents=True, exist_ok=True)
-    reported, ran = driver(model, project, on_torch)
+    reported, ran = driver(model, project, on_torch, device)
     if not on_torch and (reported["nodes"]["fallback"] or ran["fallback"]):
         return {
             "verdict": "fallback",
@@ -87,12 +95,13 @@ def main():
     )
     parser.add_argument("--cli", action="store_true", help="use the real commands, which is slower")
     parser.add_argument("--on-torch", action="store_true", help="pin every op to PyTorch first")
+    parser.add_argument("--device", default="cpu", help="cpu, gpu or gpu:N")
     parser.add_argument("--retry", action="store_true", help="run again those that did not pass")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     folder, driver = arguments.folder.resolve(), by_commands if arguments.cli else in_process
     roots = [root.resolve() for root in arguments.models or generated(folder)]
-    folder /= "on-torch" if arguments.on_torch else "on-max"
+    folder /= "on-torch" if arguments.on_torch else "on-max" if arguments.device == "cpu" else "on-gpu"
     files = {
         f"{f.parent.name}/{f.name}": f
         for name in FORMATS
@@ -100,12 +109,13 @@ def main():
         for f in sorted(root.glob(f"*/{name}"))
     }
     checks = {
-        name: partial(check, file, folder / "projects" / name, driver, arguments.on_torch)
+        name: partial(check, file, folder / "projects" / name, driver, arguments.on_torch, arguments.device)
         for name, file in files.items()
         if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.only)
     }
     log = folder / f"{driver.__name__}.jsonl"
-    totals = summarise(run_all(checks, log, ("fallback", "WRONG", "error") if arguments.retry else ()))
+    retried = ("fallback", "WRONG", "error") if arguments.retry else ()
+    totals = summarise(run_all(checks, log, retried, arguments.device))
     return int(not checks or totals["pass"] < len(checks))
 
 

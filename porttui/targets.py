@@ -4,7 +4,8 @@ import re
 from dataclasses import astuple, dataclass
 from functools import cache
 
-from .errors import MISSING_TOOL, PorttuiError
+from .drivers import no_gpu, unusable
+from .errors import PorttuiError
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,17 @@ class Target:
         return {"cpu": "cpu", "sm_": "nvidia", "gfx": "amd"}.get(self.architecture[:3], "other")
 
     @property
+    def is_gpu(self) -> bool:
+        return self.vendor != "cpu"
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Those that kernels/gpu/tile.mojo is written for: NVIDIA's from Ampere on, and AMD's CDNA."""
+        if self.vendor == "nvidia":
+            return int(re.sub(r"\D", "", self.architecture)) >= 80
+        return self.architecture in ("gfx90a", "gfx942", "gfx950")
+
+    @property
     def key(self) -> str:
         """A field that is empty adds nothing, so a new one keeps the keys of the targets that leave it so."""
         return " ".join(dict.fromkeys(str(value) for value in astuple(self) if value))
@@ -45,10 +57,10 @@ def target_of(device: str) -> Target:
     if not re.fullmatch(r"gpu(:\d+)?", device):
         raise PorttuiError(f"The device {device!r} is not one of 'cpu', 'gpu' and 'gpu:N'.")
     if (index := int(device.partition(":")[2] or 0)) >= accelerator_count():
-        hint = 'Set device = "cpu" in port.toml, or see `porttui doctor`.'
-        raise PorttuiError(
-            f"MAX finds {accelerator_count()} GPUs, so there is no {device!r}.", hint, MISSING_TOOL
-        )
+        raise no_gpu(device, accelerator_count())
+    try:
+        name = str(Accelerator(index).architecture_name)
+    except (ValueError, RuntimeError) as error:
+        raise unusable(device, error) from None
     # MAX's names have suffixes, as in "sm_90a" and "gfx942:sramecc+".
-    name = str(Accelerator(index).architecture_name)
     return Target(device, re.sub(r"(?<=^sm_\d\d)a$|(?<=^sm_\d\d\d)a$|:.*", "", name))

@@ -31,7 +31,7 @@ _SHIPPED += [
     f"checking/{name}.py" for name in ("__init__", "blocks", "compare", "limits", "noise", "wording")
 ]
 _SHIPPED += [f"{name}.py" for name in ("errors", "files", "lifetimes", "progress", "targets", "text")]
-_SHIPPED += ["compat/__init__.py", "compat/modular.py", "toolchain.py", "variants.py"]
+_SHIPPED += ["compat/__init__.py", "compat/modular.py", "drivers.py", "toolchain.py", "variants.py"]
 # The part of that which only `--serve` ships.
 SERVER_FILES = ("embedding.py", "protocol.py", "server.py")
 # Ops that look at the data even when their inputs' shapes are open too.

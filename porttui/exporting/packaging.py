@@ -20,7 +20,6 @@ from porttui.exporting.serving import Serving, write_serving
 from porttui.planning.port import Port
 from porttui.records.export import Build, Package
 from porttui.running.dynamic import compiled_per_size
-from porttui.targets import Target, target_of
 from porttui.toolchain import cache_folder
 
 # As `python -m NAME.MODULE` in an environment that has none of these.
@@ -101,9 +100,7 @@ def export(
         if follows_data:
             notes.append("Its shapes or branches depend on the data, so model.py is traced on every call.")
         if port.project.dynamic:
-            notes += compiled_per_size(
-                port, Target.virtual(targets[0]) if targets else target_of(port.project.device)
-            )
+            notes += compiled_per_size(port)
         if match := verdict["match"]:
             for note in notes:
                 progress.notice(note)

@@ -32,7 +32,8 @@ def non_max_suppression(
         for given, default in ((iou_threshold, 0), (score_threshold, np.nan))
     ]
     inputs = [px.concat(corners, -1), scores, stack(thresholds)]
-    (chosen,) = px.settle(px.custom(px.library_kernel("nms"), inputs, [(np.int64, (batch, classes, most))]))
+    result = (np.int64, (batch, classes, most))
+    (chosen,) = px.settle(px.custom(px.library_kernel("nms"), inputs, [result], on_host=[0, 1, 2]))
     places = true_places(chosen >= 0)
     labels = px.apply("fmod", places / most, classes)
     return stack([places / (classes * most), labels, px.gather(px.reshape(chosen, [-1]), places, 0)], 1)

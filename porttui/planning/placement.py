@@ -10,6 +10,7 @@ from porttui.extensions import Extension
 from porttui.extensions.verdicts import Status
 from porttui.graph.nodes import FUSED_DOMAIN, KEPT_KEY, attributes, operands, static_shape, subgraphs
 from porttui.graph.selection import Selectors
+from porttui.prims.passes.host import host_work
 from porttui.prims.passes.rewriting import run_time_order
 from porttui.project import Project
 from porttui.reference.coverage import engine_for
@@ -35,8 +36,10 @@ class Placement:
     becomes: tuple[str, ...] = ()
     # The selector whose `use` decided it.
     pinned_by: str | None = None
-    # Which kernels run its convolutions, products and norms on a CPU.
+    # Which kernels run its convolutions, products and norms.
     variant: str = "tuned"
+    # On a GPU, the part of its work that the host does, with a copy each way.
+    on_host: str = ""
 
     @property
     def on_max(self) -> bool:
@@ -95,6 +98,8 @@ class Placer:
         key = (signature(node), use, pin, variant, extensions, node.metadata_props.get(KEPT_KEY))
         if key not in self._judged:
             placement = self._decide(node, use, extensions)
+            if variant == "tuned" and self._project.uses_tf32 and {"conv", "matmul"} & {*placement.becomes}:
+                variant = "tf32"
             self._judged[key] = replace(placement, pinned_by=pin if use != "auto" else None, variant=variant)
         return self._judged[key]
 
@@ -154,7 +159,10 @@ class Placer:
             return str(declined)
         except px.NeedsData:
             how = placement.reason or "MAX ops"
-            return replace(placement, is_dynamic=True, reason=f"{how}, specialised to the data on each run")
+            reason = f"{how}, specialised to the data on each run"
+            return self._hosted(
+                replace(placement, is_dynamic=True, reason=reason), ["its data-dependent part"]
+            )
         becomes = _primitives(results)
         work = [name for name in becomes if name not in ("reshape", "transpose", "broadcast")] or list(
             becomes
@@ -162,4 +170,11 @@ class Placer:
         how = (
             "one MAX op" if len(work) == 1 else "composed of MAX ops" if work else "needs no work at run time"
         )
-        return replace(placement, becomes=becomes, reason=placement.reason or how)
+        placement = replace(placement, becomes=becomes, reason=placement.reason or how)
+        return self._hosted(placement, host_work([y for y in results if y is not None]))
+
+    def _hosted(self, placement: Placement, work: Sequence[str]) -> Placement:
+        if self._project.device == "cpu" or not work:
+            return placement
+        listed = ", ".join(work)
+        return replace(placement, on_host=listed, reason=f"{placement.reason}; on the host: {listed}")

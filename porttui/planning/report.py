@@ -60,7 +60,7 @@ def publish(port: Port, with_nodes: bool = False) -> PortReport:
         torch_free=counts["fallback"] == 0,
         ops=[_op_row(port, nodes, checks) for nodes in rows],
         kernels=[status.record() for status in port.statuses.values()],
-        notes=[*model.notes, *_unmatched_selectors(port), *_about_the_outputs(port, wrong)],
+        notes=[*model.notes, *_unmatched_selectors(port), *_about_the_outputs(port, wrong), *_on_host(port)],
         tolerance=port.project.tolerance,
         wrong_inputs=[FailingInputs(str(path), is_stale) for path, is_stale, _ in wrong],
         results=latest_results(port),
@@ -89,11 +89,18 @@ def _rows(port: Port) -> list[list[ir.Node]]:
     """One row for each op and place it runs, and on the fallback for each reason. Blockers come first."""
     rows: dict[tuple[str, str, object], list[ir.Node]] = {}
     for node, placement in port.plan.items():
-        variety = placement.extension if placement.on_max else placement.reason
+        variety = (placement.extension, placement.on_host) if placement.on_max else placement.reason
         rows.setdefault((placement.runs_on, op_name(node), variety), []).append(node)
     return [
         rows[key] for key in sorted(rows, key=lambda key: (_PLACES.index(key[0]), -len(rows[key]), key[1]))
     ]
+
+
+def _on_host(port: Port) -> list[str]:
+    ops = ", ".join(
+        dict.fromkeys(op_name(node) for node, placement in port.plan.items() if placement.on_host)
+    )
+    return [f"These ops do work on the host, with copies from the GPU and back: {ops}."] if ops else []
 
 
 def _op_row(port: Port, nodes: list[ir.Node], checks: dict[ir.Node, Check]) -> OpRow:
@@ -108,6 +115,7 @@ def _op_row(port: Port, nodes: list[ir.Node], checks: dict[ir.Node, Check]) -> O
         reason=Counter(port.plan[node].reason for node in nodes).most_common(1)[0][0],
         reason_code=None if placement.on_max else _reason_code(port, nodes[0]),
         detail=worst.detail,
+        on_host=placement.on_host,
         engine=placement.engine or None,
         pinned_by=placement.pinned_by,
         kernel=str(kernel.file) if kernel else None,

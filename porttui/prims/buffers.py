@@ -7,6 +7,7 @@ import numpy as np
 from max.driver import CPU, Accelerator, Buffer, Device
 from max.dtype import DType
 
+from ..drivers import failed_copy
 from .tensor import Array, Type, dtype_named
 
 # A panel of weights is one cache line.
@@ -41,14 +42,24 @@ def to_buffer(value: Any, device: str = "cpu") -> Buffer:
     elif hasattr(value, "detach"):
         value = value.detach().contiguous()
     buffer = value if isinstance(value, Buffer) else Buffer.from_dlpack(value)
-    return buffer if buffer.device == device_named(device) else buffer.to(device_named(device))
+    return buffer if buffer.device == device_named(device) else _moved(buffer, device)
+
+
+def _moved(buffer: Buffer, device: str) -> Buffer:
+    try:
+        moved = buffer.to(device_named(device))
+        # The copy is only queued, and an array's memory may be freed as soon as this returns.
+        (buffer if device == "cpu" else moved).device.synchronize()
+    except (ValueError, RuntimeError) as error:
+        raise failed_copy(f"{buffer.dtype.name}{list(buffer.shape)} to the {device}", error) from None
+    return moved
 
 
 def to_array(buffer: Buffer) -> Array:
     dtype, shape = type_of(buffer)
     if 0 in shape:
         return np.empty(shape, dtype)
-    buffer = buffer if buffer.device.is_host else buffer.to(CPU())
+    buffer = buffer if buffer.device.is_host else _moved(buffer, "cpu")
     if dtype.name == "bfloat16":
         return np.from_dlpack(buffer.view(DType.uint16, shape)).view(dtype)
     return np.from_dlpack(buffer)

@@ -37,6 +37,8 @@ class Schedule:
     results: list[Slot] = field(default_factory=list)
     # The number of the slot that each call fills with the seed, if anything draws from it.
     seed: int | None = None
+    # It is one static graph that leaves no work to the host, so a GPU can record its launches.
+    can_replay: bool = False
 
     def __post_init__(self) -> None:
         self.slots = len(self.inputs)
@@ -71,8 +73,10 @@ def whole_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Schedule
     sources = [t.inputs[0] if t.op == "reshape" and t not in slots else t for t in outputs]
     computed = [t for t in dict.fromkeys(sources) if t not in slots]
     order = run_time_order(computed)
-    host_only = {t.inputs[i] for t in order for i in t.params.get("on_host", ()) if t.op == "custom"}
-    host_only -= {x for t in order for i, x in enumerate(t.inputs) if i not in t.params.get("on_host", ())}
+    hosted = {t.inputs[i] for t in order for i in t.params.get("on_host", ()) if t.op == "custom"}
+    host_only = hosted - {
+        x for t in order for i, x in enumerate(t.inputs) if i not in t.params.get("on_host", ())
+    }
     given = [t for t in order if t.op in ("input", "seed") or (t.is_constant and not _is_inlined(t))]
     slots |= {t: schedule.constant(t) for t in given if t not in slots}
     numbers, steps = {t: i for i, t in enumerate(given)}, []
@@ -88,6 +92,7 @@ def whole_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Schedule
     if computed:
         program = Program(tuple(t.type for t in given), tuple(steps), tuple(numbers[t] for t in computed))
         slots |= {t: schedule.new_slot(t.type) for t in computed}
+        schedule.can_replay = bool(given) and all(x.is_constant and _is_inlined(x) for x in hosted)
         labels = tuple(sorted({label for step in steps for label in step.labels}))
         schedule.calls.append(
             Call(program, tuple(slots[t] for t in given), tuple(slots[t] for t in computed), labels)

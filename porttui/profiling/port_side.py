@@ -23,35 +23,28 @@ from porttui.profiling.marks import Marks
 from porttui.profiling.side import Side
 from porttui.records import Json
 from porttui.running import Hybrid, Port, open_port
-from porttui.running.steps import FallbackNode, HybridStep, Segment, as_torch
+from porttui.running.steps import HybridStep, Segment, as_torch
 
 _COPY = ("kernel", library_kernel("primitives", "strided_copy"))
 _DENSE = library_kernel("dense").package
-_INTEGER_CONV = library_kernel("integers", "integer_conv")
+# The other kernels that mark each call with its site.
+_MARKING = [library_kernel("gpu", f"gpu_{name}") for name in ("conv", "depthwise", "attention")]
+_MARKING += [library_kernel("integers", "integer_conv")]
 
 
 def synchroniser(hybrid: Hybrid) -> Callable[[], None]:
     """A function that waits for the device."""
     device = hybrid.port.project.device
-    waits: list[Callable[[], None]] = [] if device == "cpu" else [device_named(device).synchronize]
-    if waits and any(isinstance(step, FallbackNode) for step in hybrid.steps):
-        import torch
-
-        from porttui.reference.tensors import torch_device
-
-        waits.append(lambda: torch.cuda.synchronize(torch_device(device)))
-
-    def wait() -> None:
-        for function in waits:
-            function()
-
-    return wait
+    # A fallback node waits for PyTorch's own work.
+    return (lambda: None) if device == "cpu" else device_named(device).synchronize
 
 
 def identity(port: Port) -> str:
     """A hash of what the user gives. Unlike `Port.state`, it stays the same when MAX refuses a node."""
     kernels = [(extension.digest, status.check) for extension, status in port.statuses.items()]
-    return digest(port.model.fingerprint, port.project.device, port.project.ops, kernels)
+    return digest(
+        port.model.fingerprint, port.project.device, port.project.precision, port.project.ops, kernels
+    )
 
 
 def load(request: Json, marks: Marks | None) -> Side:
@@ -111,7 +104,7 @@ def _labels_in(call: Call) -> Json:
     workers: set[int] = set()
     for step in call.program.steps:
         kernel = dict(step.params)["kernel"] if step.op == "custom" else None
-        if kernel is not None and (kernel.package == _DENSE or kernel == _INTEGER_CONV):
+        if kernel is not None and (kernel.package == _DENSE or kernel in _MARKING):
             sites.setdefault(site_of(step.labels), set()).update(step.labels)
         elif step.op not in ("reshape", "result", "constant"):
             workers.update(step.labels)

@@ -60,6 +60,8 @@ class OpRow(Record):
     engine: str | None
     pinned_by: str | None
     kernel: str | None
+    # On a GPU, the part of its work that the host does.
+    on_host: str = ""
 
 
 class FailingInputs(Record):

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
+from porttui import progress
 from porttui.graph.nodes import dtype_of, subgraphs, used_values
 
 _HALVES = (ir.DataType.BFLOAT16, ir.DataType.FLOAT16)
@@ -55,6 +56,8 @@ def open_session(
     if device != "cpu" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         settings = {"device_id": int(device.partition(":")[2] or 0), "use_tf32": 0}
         providers.insert(0, ("CUDAExecutionProvider", settings))
+    elif device != "cpu":
+        progress.notice("This onnxruntime has no CUDA provider, so it runs on the CPU.")
     return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
 
 

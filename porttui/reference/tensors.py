@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from porttui import progress
 from porttui.errors import MISSING_TOOL, PorttuiError
 
 # Types that numpy has only through ml_dtypes cross as integers of the same width.
@@ -52,16 +53,18 @@ def torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
 
 
 def torch_device(setting: str | torch.device) -> torch.device:
-    """The device for `cpu`, `gpu` or `gpu:N`."""
+    """The device for `cpu`, `gpu` or `gpu:N`. It is the CPU if this PyTorch sees no GPU at all."""
     if isinstance(setting, torch.device) or setting == "cpu":
         return torch.device(setting)
     index, count = int(setting.partition(":")[2] or 0), torch.cuda.device_count()
+    if not count:
+        progress.notice("PyTorch sees no GPU, so the reference and the fallback run on the CPU.")
+        return torch.device("cpu")
     if index >= count:
-        seen = f"only {count} (numbered from 0)" if count else "no GPU"
-        hint = (
-            'Set `device = "cpu"` under [run] in port.toml, or install a GPU build of torch and its driver.'
-        )
-        raise PorttuiError(f"The device is {setting}, but PyTorch sees {seen}.", hint, MISSING_TOOL)
+        message = f"The device is {setting}, but PyTorch sees only {count}."
+        raise PorttuiError(message, "GPUs are numbered from 0; see CUDA_VISIBLE_DEVICES too.", MISSING_TOOL)
+    # So that a model's own `.cuda()` and "cuda" mean this GPU.
+    torch.cuda.set_device(index)
     # TF32 rounds float32 to ten bits, which no reference may do.
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     return torch.device("cuda", index)

@@ -12,7 +12,6 @@ from porttui.importing.dynamic import example_sizes, resized
 from porttui.planning.port import Port
 from porttui.running.hybrid import Hybrid
 from porttui.running.steps import NodeDeclined
-from porttui.targets import Target
 from porttui.text import plural
 
 
@@ -30,15 +29,14 @@ def port_for(port: Port, inputs: Arrays) -> Port:
     return _port_of(port, load_model(port.project, inputs))
 
 
-def compiled_per_size(port: Port, target: Target) -> list[str]:
+def compiled_per_size(port: Port) -> list[str]:
     """A sentence for each op whose graph holds its sizes."""
     found: dict[tuple[str, str], list[str]] = {}
     for node, placement in port.plan.items():
         if placement.extension is not None and placement.extension.kind == "max":
             cause = "it is a composition of MAX ops"
-        elif "conv" in placement.becomes and (target.vendor != "cpu" or placement.variant == "builtin"):
-            where = "" if target.vendor == "cpu" else "on a GPU "
-            cause = f"{where}it is on the convolution of MAX, which needs fixed sizes"
+        elif "conv" in placement.becomes and placement.variant == "builtin":
+            cause = "it is on the convolution of MAX, which needs fixed sizes"
         else:
             continue
         found.setdefault((op_name(node), cause), []).append(origin(node).module or node.name or "")
@@ -62,7 +60,7 @@ def compile_for_all_sizes(hybrid: Hybrid) -> None:
     except PorttuiError as error:
         progress.notice(str(error))
         return
-    if notes := compiled_per_size(port, hybrid.session.target):
+    if notes := compiled_per_size(port):
         for note in notes:
             progress.notice(note)
         return

@@ -7,9 +7,10 @@ import onnx_ir as ir
 
 from porttui import prims as px
 from porttui import progress
+from porttui.drivers import diagnosed
 from porttui.errors import CHECK_FAILED, PorttuiError
 from porttui.graph.model import Arrays
-from porttui.graph.nodes import op_name, used_values
+from porttui.graph.nodes import cited, op_name, used_values
 from porttui.lifetimes import freed_after
 from porttui.planning.port import Port
 from porttui.running.steps import DynamicNode, FallbackNode, HybridStep, NodeDeclined, Segment, as_array
@@ -49,6 +50,8 @@ class Hybrid:
                 self._refuse({declined.node: str(declined)})
             except CompileError as error:
                 self._recover(error)
+            except KernelError as error:  # Its weights do not fit.
+                raise self._explained(error) from None
             else:
                 uses = ((*step.outputs, *step.inputs) for step in self.steps)
                 self._finished = freed_after(uses, kept=self.port.model.graph.outputs)
@@ -102,15 +105,22 @@ class Hybrid:
             except CompileError as error:
                 self._recover(error)
             except KernelError as error:
-                nodes = [self.port.model.nodes[label] for label in error.labels]
-                users = [node for node in nodes if self.port.plan[node].extension]
-                where = op_name((users or nodes)[0]) if users or len(nodes) == 1 else "A MAX segment"
-                hint = (
-                    f"`porttui test {where}` shows more."
-                    if users
-                    else "Check the inputs, or run `porttui verify`."
-                )
-                raise PorttuiError(f"{where} failed while running: {error}", hint, CHECK_FAILED) from None
+                raise self._explained(error) from None
+
+    def _explained(self, error: KernelError) -> PorttuiError:
+        nodes = [self.port.model.nodes[label] for label in error.labels]
+        users = [node for node in nodes if self.port.plan[node].extension]
+        where = op_name((users or nodes)[0]) if users or len(nodes) == 1 else "A MAX segment"
+        hint = (
+            f"`porttui test {where}` shows more." if users else "Check the inputs, or run `porttui verify`."
+        )
+        if not self.session.target.is_gpu or not nodes:
+            return PorttuiError(f"{where} failed while running: {error}", hint, CHECK_FAILED)
+        first = (users or nodes)[0]
+        others = f", or one of the {len(nodes) - 1} that run with it," if len(nodes) > 1 else ""
+        kind, advice = diagnosed(str(error)) or ("", hint)
+        message = f"{cited(first)}{others} failed while running{kind and f', as {kind}'}: {error}"
+        return PorttuiError(message, hint if users else advice, CHECK_FAILED, node=first.name)
 
     def _run(self, inputs: Sequence[Any], runner: Runner | None) -> list[Any]:
         graph = self.port.model.graph

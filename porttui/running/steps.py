@@ -11,7 +11,7 @@ from porttui import prims as px
 from porttui import progress
 from porttui.graph.nodes import op_name, operands, subgraphs
 from porttui.planning.port import Port
-from porttui.prims.buffers import to_array, to_buffer, type_of
+from porttui.prims.buffers import device_named, to_array, to_buffer, type_of
 from porttui.prims.evaluation import evaluating
 from porttui.prims.schedule import Call
 from porttui.running.threads import FEW_ELEMENTS, on_this_thread
@@ -96,11 +96,14 @@ class Segment(HybridStep):
                 _blame(self._port, suspects)
             self._is_blaming = bool(suspects)
 
-        self.executable.before_call = announce
+        self.executable.before_call, self.executable.always_waits = announce, True
 
     def __call__(self, *values: Any) -> Sequence[Any]:
         device = self.executable.device
-        return self.executable(*[v if isinstance(v, Buffer) else to_buffer(v, device) for v in values])
+        is_placed = device == "cpu"
+        return self.executable(
+            *[v if is_placed and isinstance(v, Buffer) else to_buffer(v, device) for v in values]
+        )
 
 
 def _blame(port: Port, nodes: list[ir.Node]) -> None:
@@ -150,7 +153,8 @@ class FallbackNode(HybridStep):
         present = [value for value in dict.fromkeys(self._operands) if value is not None]
         self.inputs = [value for value in present if value.const_value is None]
         self.outputs = [value for value in node.outputs if value.name]
-        device = torch_device(port.project.device)
+        device = self._device = torch_device(port.project.device)
+        self._max_device = port.project.device
         self._weights = {
             v: to_torch(v.const_value.numpy()).to(device) for v in present if v.const_value is not None
         }
@@ -159,7 +163,23 @@ class FallbackNode(HybridStep):
         self._is_unary = not node.domain and len(node.inputs) == len(self.inputs) == 1 and not subgraphs(node)
 
     def __call__(self, *values: Any) -> Sequence[Any]:
-        given = {**self._weights, **{v: as_torch(x) for v, x in zip(self.inputs, values, strict=True)}}
+        if self._device.type == "cpu":
+            return self._run([as_torch(value) for value in values])
+        import torch
+
+        from porttui.compat.pytorch import pytree
+
+        # Each library has its own stream, and reuses freed memory without asking the other.
+        device_named(self._max_device).synchronize()
+        with torch.cuda.device(self._device):
+            results = self._run(
+                pytree.tree_map_only(torch.Tensor, lambda x: x.to(self._device), list(map(as_torch, values)))
+            )
+            torch.cuda.synchronize()
+        return results
+
+    def _run(self, tensors: Sequence[Any]) -> Sequence[Any]:
+        given = {**self._weights, **dict(zip(self.inputs, tensors, strict=True))}
         is_small = self._is_unary and all(
             hasattr(x, "numel") and x.numel() <= FEW_ELEMENTS for x in given.values()
         )
@@ -174,7 +194,8 @@ def as_torch(value: Any) -> Any:
     from porttui.reference.tensors import to_torch
 
     if isinstance(value, Buffer):
-        return torch.utils.dlpack.from_dlpack(value) if value.num_elements else to_torch(to_array(value))
+        is_shared = value.num_elements and (value.is_host or torch.cuda.is_available())
+        return torch.utils.dlpack.from_dlpack(value) if is_shared else to_torch(to_array(value))
     return value if isinstance(value, torch.Tensor | list) else to_torch(value)
 
 

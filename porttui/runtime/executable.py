@@ -6,12 +6,15 @@ from typing import Any
 from max.driver import Buffer
 
 from ..compat.modular import unchecked_execute
+from ..drivers import plain
+from ..errors import PorttuiError
 from ..lifetimes import freed_after
-from ..prims.buffers import max_dtype, to_buffer
+from ..prims.buffers import device_named, max_dtype, to_buffer
 from ..prims.program import Program
 from ..prims.schedule import Call, Schedule, Slot
 from ..prims.seeds import SEED, current_seed
 from ..prims.tensor import Tensor
+from . import replay
 
 # A slot's number, and the dtype and shape to view it as, unless it has them already.
 _Read = tuple[int, tuple[Any, tuple[int, ...]] | None]
@@ -29,6 +32,9 @@ class Executable:
     def __init__(self, schedule: Schedule, device: str) -> None:
         self.schedule = schedule
         self.device = device
+        # A GPU reports a fault late, so waiting for each call is what tells whose it is. The first run waits.
+        self.always_waits = False
+        self._has_run = False
         # Told of each call before it starts, so that a crash can be blamed on it.
         self.before_call: Callable[[Call], None] | None = None
         self._steps: list[tuple[Call, Any, list[_Read], list[int]]] | None = None
@@ -42,7 +48,13 @@ class Executable:
         schedule = self.schedule
         self._start: list[Any] = [None] * schedule.slots
         for number, (tensor, on_host) in schedule.constants.items():
-            self._start[number] = buffer_of(tensor, "cpu" if on_host else self.device)
+            try:
+                self._start[number] = buffer_of(tensor, "cpu" if on_host else self.device)
+            except PorttuiError as error:
+                readers = [c for c in schedule.calls if any(slot.number == number for slot in c.inputs)]
+                if self.device == "cpu" or not readers:
+                    raise
+                raise KernelError(error.message, readers[0].labels) from None
         held = {number: tensor.type for number, (tensor, _) in schedule.constants.items()}
         held |= {slot.number: slot.type for call in schedule.calls for slot in call.outputs}
         held |= dict(enumerate(schedule.inputs))
@@ -55,9 +67,15 @@ class Executable:
         freed = freed_after(uses, kept=(slot.number for slot in schedule.results))
         self._results = reads(schedule.results)
         self._steps = [
-            (call, unchecked_execute(model_of(call.program)), reads(call.inputs), numbers)
+            (call, self._caller(call, model_of(call.program)), reads(call.inputs), numbers)
             for call, numbers in zip(schedule.calls, freed, strict=True)
         ]
+
+    def _caller(self, call: Call, model: Any) -> Any:
+        if self.schedule.can_replay and self.device != "cpu" and replay.is_wanted():
+            constants = self.schedule.constants
+            return replay.Replay(model, [i for i, x in enumerate(call.inputs) if x.number not in constants])
+        return unchecked_execute(model)
 
     def __call__(self, *inputs: Buffer) -> list[Buffer]:
         assert self._steps is not None, "load() comes first"
@@ -66,21 +84,19 @@ class Executable:
         values = [*inputs, *self._start[len(inputs) :]]
         if self.schedule.seed is not None:
             values[self.schedule.seed] = to_buffer(current_seed(), self.device)
+        waits = self.device != "cpu" and (self.always_waits or not self._has_run)
         for call, execute, reads, finished in self._steps:
             if self.before_call is not None:
                 self.before_call(call)
             try:
                 results = execute([values[n] if to is None else values[n].view(*to) for n, to in reads])
-            except (ValueError, RuntimeError) as error:
-                raise KernelError(_cause(error), call.labels) from error
+                if waits:
+                    device_named(self.device).synchronize()
+            except (ValueError, RuntimeError, MemoryError) as error:
+                raise KernelError(plain(error), call.labels) from error
             for slot, result in zip(call.outputs, results, strict=True):
                 values[slot.number] = result
             for number in finished:
                 values[number] = None
+        self._has_run = True
         return [values[n] if to is None else values[n].view(*to) for n, to in self._results]
-
-
-def _cause(error: Exception) -> str:
-    """The kernel's own words, without the frame that MAX puts round them."""
-    lines = str(error).partition("\nFusion info")[0].partition("\nTo see the Python")[0].splitlines()
-    return " ".join(line for line in lines if line and not line.startswith("An error occurred in kernel"))

@@ -14,7 +14,8 @@ from max.engine import InferenceSession, read
 
 from .. import prims as px
 from .. import progress
-from ..errors import CHECK_FAILED, PorttuiError
+from ..drivers import has_cublas
+from ..errors import CHECK_FAILED, MISSING_TOOL, PorttuiError
 from ..prims.buffers import aligned, device_named, to_array, to_buffer, type_of
 from ..prims.generic import op_by_op
 from ..prims.in_numpy import evaluate
@@ -33,6 +34,13 @@ from .packages import packages_of, precompiled
 from .store import Store
 
 MODES = ("quick", "optimised")
+
+
+class NeedsCublas(PorttuiError):
+    def __init__(self) -> None:
+        message = "The `builtin` variant of products and convolutions needs cuBLAS, which is not installed."
+        hint = "Put libcublas.so.13 on LD_LIBRARY_PATH, or take that variant out of port.toml."
+        super().__init__(message, hint, MISSING_TOOL)
 
 
 class Session:
@@ -71,6 +79,8 @@ class Session:
     def prepare(self, executables: Iterable[Executable]) -> None:
         """Compile and load them. Those that compile are loaded even if others fail."""
         waiting = [executable for executable in executables if not executable.is_loaded]
+        if self.target.vendor == "nvidia" and any(map(_has_builtin_product, waiting)) and not has_cublas():
+            raise NeedsCublas
         names = self.compile_ahead(waiting)
         unloaded = {program: name for program, name in names.items() if name not in self.models}
         errors = {
@@ -172,6 +182,10 @@ class Session:
         except BuildFailed as error:
             return error.message
         return None
+
+
+def _has_builtin_product(executable: Executable) -> bool:
+    return any(step.op in ("matmul", "conv") for p in executable.schedule.programs() for step in p.steps)
 
 
 def _is_the_users(program: Program) -> bool:

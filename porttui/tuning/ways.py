@@ -18,6 +18,7 @@ from porttui.records.tools import TunedOp
 from porttui.running.steps import Segment, as_array
 from porttui.runtime.compiler import CompileError, summarised
 from porttui.runtime.executable import KernelError
+from porttui.runtime.session import NeedsCublas
 from porttui.sessions import session_for
 from porttui.timer import round_medians
 from porttui.verifying.bisecting import judged, reference_values
@@ -91,6 +92,9 @@ def _hold(port: Port, contest: Contest) -> None:
             results = way(*inputs)
         except (CompileError, KernelError) as error:
             contest.ruled_out[name] = summarised(str(error))
+            continue
+        except NeedsCublas as error:
+            contest.ruled_out[name] = error.message
             continue
         if not (found := judged(port, way, values, results)).match:
             contest.ruled_out[name] = found.note

@@ -26,8 +26,7 @@ class _Recorder:
 
     def source(self, value: Any) -> str:
         if isinstance(value, TensorValue):
-            if not self._names:
-                self._names = {identity(x): f"inputs[{i}]" for i, x in enumerate(Graph.current.inputs)}
+            self._names |= {identity(x): f"inputs[{i}]" for i, x in enumerate(Graph.current.inputs)}
             if identity(value) in self._names:
                 return self._names[identity(value)]
         elif isinstance(value, TensorType):
@@ -100,9 +99,9 @@ def _watched(recorder: _Recorder) -> Iterator[None]:
         vars(ops).update(functions)
 
 
-def as_python(program: Program, packages: Mapping[Path, Path]) -> list[str]:
+def as_python(program: Program, packages: Mapping[Path, Path], on_gpu: bool) -> list[str]:
     """The body of a function from `inputs` to a list of results, in `max.graph.ops` alone."""
     recorder = _Recorder()
     with _watched(recorder):
-        add_graph(Module(), "repro", program, DeviceRef.CPU(), packages)
+        add_graph(Module(), "repro", program, DeviceRef.GPU() if on_gpu else DeviceRef.CPU(), packages)
     return recorder.lines

@@ -57,7 +57,8 @@ def write_repro(port: Port, nodes: list[ir.Node], inputs: Arrays, folder: Path) 
         )
 
     packages = packages_of([call.program])
-    lines = as_python(call.program, {package: precompiled(package, cache_folder()) for package in packages})
+    device = port.project.device
+    lines = as_python(call.program, {p: precompiled(p, cache_folder()) for p in packages}, device != "cpu")
     about = [f"{op_name(n)}({', '.join(describe(v) for v in n.inputs if v is not None)})" for n in nodes]
     limits = [
         port.tolerance_of(nodes[-1]) or TOLERANCES.get(wanted[s.number].dtype.name, 0) for s in call.outputs
@@ -65,7 +66,7 @@ def write_repro(port: Port, nodes: list[ir.Node], inputs: Arrays, folder: Path) 
     script = Template((TEMPLATES / "repro" / "repro.py.tmpl").read_text()).substitute(
         about="\n".join(f"# {line!a}" for line in about),
         version=version("max"),
-        gpu=port.project.device != "cpu",
+        gpu=None if device == "cpu" else int(device.partition(":")[2] or 0),
         limits=limits,
         body="\n".join(f"    {line}" for line in lines),
     )

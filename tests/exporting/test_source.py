@@ -31,7 +31,6 @@ from porttui.prims.in_numpy import evaluate
 from porttui.prims.program import source_digest
 from porttui.prims.tensor import in_order
 from porttui.running.dynamic import compiled_per_size, dynamic_port, port_for
-from porttui.targets import CPU
 from porttui.tracing import weight
 from porttui.variants import VARIANTS
 
@@ -173,7 +172,7 @@ def test_kernels_and_compositions_follow_dynamic_sizes(tmp_path):
     generated = Generated(port)
     generated.check(port)
     generated.check(port_for(port, {"x": normal(5, 2, 4, 4), "grid": normal(5, 3, 3, 2)}))
-    [note] = compiled_per_size(port, CPU)
+    [note] = compiled_per_size(port)
     assert note.startswith("Softsign compiles again for each size")
 
 

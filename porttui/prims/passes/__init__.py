@@ -9,6 +9,7 @@ from .blending import fuse_blends
 from .decompose import decompose
 from .dense import use_dense_kernels
 from .edges import copy_at_edges
+from .gpu import use_gpu_kernels
 from .integers import lower_integers
 from .layout import sink_transposes
 from .norms import use_norm_kernel
@@ -25,18 +26,21 @@ def simplify(
 ) -> list[Tensor]:
     """Leave only what the MAX emitter knows.
 
-    `variants` says, by label, which nodes keep MAX's own kernels ("builtin"), and which convolutions do or
-    do not use Winograd's method ("winograd", "direct"). `optimised` adds the kernels that pay only at some
-    sizes, which the quick build has no time to compile.
+    `variants` says, by label, which nodes keep MAX's own kernels ("builtin"), which convolutions do or do not
+    use Winograd's method on a CPU ("winograd", "direct"), and which products may round to TF32 on a GPU
+    ("tf32"). `optimised` adds the kernels that pay only at some sizes, which the quick build has no time to
+    compile.
     """
     variants = variants or {}
     builtin = {label for label, variant in variants.items() if variant == "builtin"}
     result = recognise_patterns(merge_duplicates(sink_transposes(outputs)))
-    result = lower_integers(fuse_qdq(result), has_kernels=target.vendor == "cpu")
-    if target.vendor == "cpu":
-        result = sink_transposes(fuse_attention(result, builtin))
-        result = use_dense_kernels(fuse_blends(merge_duplicates(result)), variants, optimised)
-        result = use_norm_kernel(result, builtin)
-    result = decompose(result)
+    result = lower_integers(fuse_qdq(result), has_kernels=not target.is_gpu)
+    result = sink_transposes(fuse_attention(result, variants, target))
+    result = fuse_blends(merge_duplicates(result), target)
+    if target.is_gpu:
+        result = use_gpu_kernels(result, variants, target)
+    else:
+        result = use_dense_kernels(result, variants, optimised)
+    result = decompose(use_norm_kernel(result, builtin, target))
     # The quick build copies every view in this way.
-    return copy_at_edges(result) if optimised and target.vendor == "cpu" else result
+    return copy_at_edges(result) if optimised else result

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..custom import custom, library_kernel
+from ...targets import CPU, Target
+from ..custom import Kernel, custom, library_kernel
 from ..in_numpy import evaluate
 from ..movement import broadcast, concat, reshape
 from ..tensor import Tensor, constant
@@ -15,8 +16,9 @@ from .rewriting import credited, function_of, rewrite
 Uses = Counter[Tensor]
 
 
-def fuse_blends(outputs: Sequence[Tensor]) -> list[Tensor]:
-    return rewrite(rewrite(outputs, _gathered), _as_kernel)
+def fuse_blends(outputs: Sequence[Tensor], target: Target = CPU) -> list[Tensor]:
+    kernel = library_kernel("gpu", "gpu_blend") if target.is_gpu else library_kernel("primitives", "blend")
+    return rewrite(rewrite(outputs, _gathered), lambda t, _: _as_kernel(t, kernel))
 
 
 def _gathered(t: Tensor, uses: Uses) -> Tensor | None:
@@ -46,10 +48,10 @@ def _one_tap(t: Tensor, gather: Tensor, weights: Tensor) -> Tensor | None:
     return credited(Tensor("blend", inputs, t.dtype, t.shape, axis=axis), gather)
 
 
-def _as_kernel(t: Tensor, uses: Uses) -> Tensor | None:
+def _as_kernel(t: Tensor, kernel: Kernel) -> Tensor | None:
     if t.op != "blend":
         return None
     (x, *tables), axis = t.inputs, t.params["axis"]
     outer, inner = math.prod(t.shape[:axis]), math.prod(t.shape[axis + 1 :])
     inputs, result = [reshape(x, (outer, -1, inner)), *tables], (t.dtype, (outer, t.shape[axis], inner))
-    return reshape(custom(library_kernel("primitives", "blend"), inputs, [result])[0], t.shape)
+    return reshape(custom(kernel, inputs, [result])[0], t.shape)

@@ -13,7 +13,7 @@ from ..custom import custom, library_kernel
 from ..movement import broadcast, concat, full, pad, reshape, transpose
 from ..tensor import Tensor, constant, labelled
 from .epilogue import ACTIVATIONS, Epilogue, absorbed, opened
-from .rewriting import credited, rebuilt, rewrite, site_of
+from .rewriting import credited, rebuilt, rewrite, site_of, variant_of
 
 PANEL = 16
 # As in kernels/dense/winograd.mojo.
@@ -23,27 +23,29 @@ _CACHED_ELEMENTS = 2**17
 _UNIT_AXIS = (1, 1, 1, 1, 0, 1)
 
 
-def use_dense_kernels(
-    outputs: Sequence[Tensor], variants: Mapping[int, str], optimised: bool
-) -> list[Tensor]:
-    def variant_of(t: Tensor) -> str:
-        return variants.get(max(t.labels, default=-1), "tuned")
+def with_epilogues(outputs: Sequence[Tensor], variants: Mapping[int, str]) -> list[Tensor]:
+    """Each product, with what can be folded into it, as a "dense" tensor."""
 
     def gather(t: Tensor, uses: Counter[Tensor]) -> Tensor | None:
         if t.op in ("conv", "matmul"):
-            return None if variant_of(t) == "builtin" else opened(t)
+            return None if variant_of(t, variants) == "builtin" else opened(t)
         return absorbed(t, uses)
 
+    return rewrite(outputs, gather)
+
+
+def use_dense_kernels(
+    outputs: Sequence[Tensor], variants: Mapping[int, str], optimised: bool
+) -> list[Tensor]:
     def as_kernel(t: Tensor, uses: Counter[Tensor]) -> Tensor | None:
         if t.op != "dense":
             return None
         product = t.params["epilogue"].product
-        is_wanted = variant_of(product) == "winograd" or (
-            optimised and variant_of(product) == "tuned" and _winograd_pays(product)
-        )
+        variant = variant_of(product, variants)
+        is_wanted = variant == "winograd" or (optimised and variant == "tuned" and _winograd_pays(product))
         return _call(t, *_operands(t, is_wanted and _allows_winograd(product)))
 
-    gathered = rewrite(outputs, gather)
+    gathered = with_epilogues(outputs, variants)
     return rewrite(rewrite(gathered, _as_expansion) if optimised else gathered, as_kernel)
 
 
@@ -141,6 +143,24 @@ def _call(t: Tensor, kernel: str, operands: Sequence[Tensor]) -> Tensor:
     return reshape(custom(library_kernel("dense", kernel), flat, [(t.dtype, [t.size])])[0], t.shape)
 
 
+def geometry_of(t: Tensor) -> Tensor:
+    """A dense tensor's sizes and epilogue, as kernels/dense/geometry.mojo and kernels/gpu read them."""
+    x, weights, *residual = t.inputs
+    e: Epilogue = t.params["epilogue"]
+    filters = t.shape[-1]
+    if e.product.op == "matmul":
+        groups, depth = math.prod(weights.shape[:-2]), x.shape[-1]
+        rows = t.size // (groups * filters)
+        axes = [*_UNIT_AXIS, *_UNIT_AXIS, rows, rows, 1, 1, 0, 1]
+        sizes = [1, groups, depth, filters, depth, rows * depth, filters, rows * filters]
+    else:
+        groups, depth = e.product.params["groups"], weights.shape[-1]
+        axes = window_geometry(e.product, weights.shape[1:-1])
+        sizes = [x.shape[0], groups, depth, filters // groups, x.shape[-1], depth, filters, filters // groups]
+    finish = [e.bias is not None, bool(residual), ACTIVATIONS.index(e.activation), site_of(t.labels)]
+    return constant([*axes, *sizes, *finish], np.int64)
+
+
 def _operands(t: Tensor, winograd: bool) -> tuple[str, list[Tensor]]:
     """The kernel for a dense tensor, and its input, weights, columns, residual and geometry."""
     x, weights, *residual = t.inputs
@@ -148,16 +168,11 @@ def _operands(t: Tensor, winograd: bool) -> tuple[str, list[Tensor]]:
     kernel, filters = "conv", t.shape[-1]
     if e.product.op == "matmul":
         groups, depth = math.prod(weights.shape[:-2]), x.shape[-1]
-        rows = t.size // (groups * filters)
         weights = _packed(
             reshape(weights if e.scale is None else weights * e.scale, (groups, depth, filters))
         )
-        axes = [*_UNIT_AXIS, *_UNIT_AXIS, rows, rows, 1, 1, 0, 1]
-        sizes = [1, groups, depth, filters, depth, rows * depth, filters, rows * filters]
     else:
         groups, depth = e.product.params["groups"], weights.shape[-1]
-        axes = window_geometry(e.product, weights.shape[1:-1])
-        sizes = [x.shape[0], groups, depth, filters // groups, x.shape[-1], depth, filters, filters // groups]
         weights = reshape(weights, (filters, -1))
         weights = weights if e.scale is None else weights * e.scale[:, None]
         if _is_depthwise(e.product):
@@ -166,6 +181,4 @@ def _operands(t: Tensor, winograd: bool) -> tuple[str, list[Tensor]]:
             kernel, weights = "winograd", _packed(_winograd_filters(reshape(weights, (filters, 9, depth))))
         else:
             weights = _packed(transpose(reshape(weights, (groups, filters // groups, -1)), (0, 2, 1)))
-    finish = [e.bias is not None, bool(residual), ACTIVATIONS.index(e.activation), site_of(t.labels)]
-    geometry = constant([*axes, *sizes, *finish], np.int64)
-    return kernel, [x, weights, _columns(e, groups), *(residual or [x]), geometry]
+    return kernel, [x, weights, _columns(e, groups), *(residual or [x]), geometry_of(t)]

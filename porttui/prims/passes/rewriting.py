@@ -1,7 +1,7 @@
 """The loop that every pass shares."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -63,6 +63,10 @@ def credited(result: Tensor, *parts: Tensor) -> Tensor:
 def site_of(labels: Sequence[int]) -> int:
     """The number in the NVTX range "site:N" that a dense kernel opens round a call with these labels."""
     return max(labels, default=-1)
+
+
+def variant_of(t: Tensor, variants: Mapping[int, str]) -> str:
+    return variants.get(site_of(t.labels), "tuned")
 
 
 def function_of(t: Tensor) -> str | None:

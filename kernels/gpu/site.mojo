@@ -1,0 +1,1 @@
+../dense/site.mojo
