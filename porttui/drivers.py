@@ -1,6 +1,7 @@
 """What is wrong with a GPU or its driver, in the user's terms. Exports ship this file."""
 
 import ctypes
+import os
 import re
 
 from .errors import CHECK_FAILED, MISSING_TOOL, PorttuiError
@@ -22,6 +23,11 @@ def _loads(*names: str) -> bool:
     return False
 
 
+def assembler() -> list[str]:
+    """The `ptxas` that MAX has been told to use in place of its own, if any. It decides what is compiled."""
+    return [path] if (path := os.environ.get("MODULAR_NVPTX_COMPILER_PATH")) else []
+
+
 def has_cublas() -> bool:
     """MAX's wheels do not install it, and MAX's own product kills the process if it is wanted and missing."""
     return _loads(*(f"{at}libcublas.so.{n}" for at in ("", "/usr/local/cuda/lib64/") for n in (13, 12)))
@@ -39,7 +45,8 @@ def no_gpu(device: str, count: int) -> PorttuiError:
         hint = "Install the whole driver; a container needs its `compute` and `utility` capabilities."
     elif missing and not _loads("libamdhip64.so"):
         cause = " No driver is installed: neither libcuda.so.1 nor libamdhip64.so loads."
-    return PorttuiError(f"MAX finds {count} GPUs, so there is no {device!r}.{cause}", hint, MISSING_TOOL)
+    found = f"only {count}" if count else "none"
+    return PorttuiError(f"There is no GPU {device!r}: MAX finds {found}.{cause}", hint, MISSING_TOOL)
 
 
 def unusable(device: str, error: Exception) -> PorttuiError:
@@ -51,7 +58,7 @@ def unusable(device: str, error: Exception) -> PorttuiError:
     return PorttuiError(f"MAX cannot open {device!r}: {plain(error)}", _REQUIREMENTS, MISSING_TOOL)
 
 
-def plain(error: Exception) -> str:
+def plain(error: Exception | str) -> str:
     """The cause, without the frame and the advice that MAX puts round it."""
     text = re.split("\nFusion info|\nTo see the Python|\nTo get more accurate", str(error))[0]
     lines = (
@@ -60,11 +67,15 @@ def plain(error: Exception) -> str:
     return re.sub(r"\bAt \S+\.mojo:\d+:\d+: ", "", " ".join(lines))
 
 
+def is_fault(cause: str) -> bool:
+    return bool(_FAULT.search(cause))
+
+
 def diagnosed(cause: str) -> tuple[str, str] | None:
     """What kind of failure on a GPU this is, and the next step."""
     if re.search("OUT_OF_MEMORY|OutOfMemory|out of memory", cause, re.IGNORECASE):
         return "the GPU has too little memory", "Use smaller inputs, or end other programs that use the GPU."
-    if _FAULT.search(cause):
+    if is_fault(cause):
         return "a kernel faulted on the GPU", "Check that its indices are in range, or run `porttui verify`."
     if _LIMITS.search(cause):
         return "a launch is beyond the GPU's limits", "Use smaller inputs, or smaller blocks and grids."

@@ -32,6 +32,10 @@ class Target:
         return self.vendor != "cpu"
 
     @property
+    def gpu_number(self) -> int | None:
+        return int(self.device.partition(":")[2] or 0) if self.is_gpu else None
+
+    @property
     def has_tensor_cores(self) -> bool:
         """Those that kernels/gpu/tile.mojo is written for: NVIDIA's from Ampere on, and AMD's CDNA."""
         if self.vendor == "nvidia":

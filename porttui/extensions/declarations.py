@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-_NOT_CODE = re.compile(r'"""[\s\S]*?"""|("(?:\\.|[^"\\\n])*")|#[^\n]*')
+from porttui.runtime.launches import code_of
+
 _STRUCT = re.compile(r"""@(?:\w+\.)?register\(\s*["']([^"'\n]*)["'][^)]*\)\s*(?:@.*\s*)*struct\s+(\w+)""")
 _EXECUTE = re.compile(r"\bdef\s+execute\s*")
-_LAUNCH = re.compile(r"\btarget\s*=\s*target\b|\benqueue_function|\[\s*target\s*[],]")
-_ASSERTION = r"""comptime\s+assert\s*\(?\s*(?:target\s*==\s*["']{0}["']|is_{0}\[target\])"""
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,6 @@ class Declaration:
         return [operand for operand in self.operands if operand.role in roles]
 
 
-def code_of(source: str) -> str:
-    """The source without comments and docstrings, each line in its place."""
-    return _NOT_CODE.sub(lambda found: found[1] or "\n" * found[0].count("\n"), source)
-
-
 def declarations(sources: Mapping[str, str]) -> list[Declaration]:
     """Every registered struct whose `execute` can be read."""
     code = {file: code_of(source) for file, source in sources.items()}
@@ -65,14 +59,6 @@ def declarations(sources: Mapping[str, str]) -> list[Declaration]:
                 )
             )
     return found
-
-
-def devices(sources: Mapping[str, str]) -> set[str]:
-    """Plain loops compile for a GPU too, and then read its memory from the host: a launch must be seen."""
-    code = "\n".join(map(code_of, sources.values()))
-    if not _LAUNCH.search(code) or re.search(_ASSERTION.format("cpu"), code):
-        return {"cpu"}
-    return {"gpu"} if re.search(_ASSERTION.format("gpu"), code) else {"cpu", "gpu"}
 
 
 def _bracketed(text: str, start: int, opening: str) -> tuple[list[str], int]:

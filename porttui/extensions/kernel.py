@@ -9,11 +9,12 @@ import numpy as np
 import onnx_ir as ir
 
 from porttui import prims as px
-from porttui.extensions.declarations import Declaration, Operand, declarations, devices
+from porttui.extensions.declarations import Declaration, Operand, declarations
 from porttui.extensions.extension import Extension, Inputs
 from porttui.extensions.naming import named_arguments
 from porttui.graph.signature import Argument
 from porttui.prims.tensor import in_order
+from porttui.runtime.launches import devices
 from porttui.text import plural
 
 # Scaffolds are registered under this prefix, as one name cannot be in two packages.

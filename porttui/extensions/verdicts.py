@@ -7,6 +7,7 @@ import onnx_ir as ir
 from msgspec import UNSET
 from msgspec.structs import asdict
 
+from porttui.drivers import assembler
 from porttui.extensions.extension import Extension
 from porttui.files import digest, read_sealed, write_sealed
 from porttui.graph.model import Model
@@ -65,7 +66,10 @@ class Record:
         self.folder: Path = project.results / "kernels" / digest(project.shown(extension.file))
         limited = any(choice.tolerance for choice in project.ops.values())
         nodes = [(n.name, tolerance_for(project, n) if limited else None) for n in covered(model, extension)]
-        self.key = digest(extension.digest, model.fingerprint, nodes, project.device, versions(), _JUDGE)
+        tools = [] if project.device == "cpu" else assembler()
+        self.key = digest(
+            extension.digest, model.fingerprint, nodes, project.device, versions(), _JUDGE, *tools
+        )
         self._targets = (
             self.folder / f"targets-{digest(extension.digest, model.fingerprint, versions())}.json"
         )

@@ -14,6 +14,7 @@ from porttui.planning.report import publish
 from porttui.records.export import Blocker, Export
 from porttui.running.checked import open_tested_port
 from porttui.running.dynamic import dynamic_port
+from porttui.runtime.launches import cpu_only
 from porttui.standalone.commands import GPU_ARCHITECTURE
 from porttui.text import plural
 
@@ -42,6 +43,9 @@ def run(
         ops, count = ", ".join(dict.fromkeys(op.op for op in left)), sum(op.count for op in left)
         summary = f"not exported, with {plural(count, 'node')} still on the fallback: {ops}"
         return Export(False, None, name, port.counts(), left, summary)
+    for extension in dict.fromkeys(placement.extension for placement in port.plan.values() if targets):
+        if extension and "gpu" not in extension.devices:
+            raise cpu_only(port.project.shown(extension.file))
     serving = serving_for(port, Path(tokenizer) if tokenizer else None, pooling) if serve else None
     return export(port, exported, path, name, quick, targets, serving)
 

@@ -29,13 +29,17 @@ from porttui.scaffolding.drafts import (
 from porttui.scaffolding.fusing import pattern_for, with_fusion
 
 
-def run(folder: Path, op: str, compose: bool = False, fuse: bool = False) -> Scaffold:
-    result = scaffold(load_project(folder), op, compose, fuse)
+def run(
+    folder: Path, op: str, compose: bool = False, fuse: bool = False, pattern: str | None = None
+) -> Scaffold:
+    result = scaffold(load_project(folder), op, compose, fuse, pattern)
     refresh(folder)
     return result
 
 
-def scaffold(project: Project, op: str, compose: bool = False, fuse: bool = False) -> Scaffold:
+def scaffold(
+    project: Project, op: str, compose: bool = False, fuse: bool = False, pattern: str | None = None
+) -> Scaffold:
     extensions, plain = load_extensions(project), load_model(project)
     model, kind, steps = apply_fusions(plain, extensions), "max" if compose else "mojo", list[PatternNode]()
     if fuse:
@@ -64,7 +68,7 @@ def scaffold(project: Project, op: str, compose: bool = False, fuse: bool = Fals
     if compose:
         draft = draft_composition(project, model, nodes, name)
     else:
-        draft = draft_kernel(project, model, nodes, name, registered_names(extensions))
+        draft = draft_kernel(project, model, nodes, name, registered_names(extensions), pattern)
     draft.manifest = dataclasses.replace(draft.manifest, pattern=[json.dumps(step) for step in steps])
     write_folder(place := project.kernel_folder / name, draft)
     key, path = ("lowering", place / draft.manifest.file) if compose else ("kernel", place)

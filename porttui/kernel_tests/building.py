@@ -13,6 +13,7 @@ from porttui.kernel_tests.trial import Trial
 from porttui.records.kernels import Verdict
 from porttui.runtime.mojo import BuildFailed, Diagnostic, diagnostic
 from porttui.runtime.packages import precompiled
+from porttui.targets import target_of
 from porttui.toolchain import cache_folder
 
 
@@ -66,8 +67,10 @@ def _syntax_errors(trial: Trial) -> list[Diagnostic]:
     return []
 
 
-def has_shim(trial: Trial) -> bool:
-    return isinstance(trial.extension, MojoKernel) and "cpu" in trial.extension.devices
+def has_shim(trial: Trial, sanitize: bool = False) -> bool:
+    """The sanitizer checks a kernel on the CPU, whatever the project's device."""
+    device = "cpu" if sanitize else trial.project.device.partition(":")[0]
+    return isinstance(trial.extension, MojoKernel) and device in trial.extension.devices
 
 
 def build_shims(trials: Sequence[Trial], kind: BuildKind, vary: bool = True) -> dict[Trial, Shim | Verdict]:
@@ -76,8 +79,10 @@ def build_shims(trials: Sequence[Trial], kind: BuildKind, vary: bool = True) -> 
     if not trials:
         return {}
     everything = [instance for found in instances.values() for instance in found]
+    target = target_of("cpu" if kind == "sanitized" else trials[0].project.device)
     try:
-        library = build_shim(trials[0].project.folder, everything, kind)
+        accelerator = target.architecture if target.is_gpu else None
+        library = build_shim(trials[0].project.folder, everything, kind, accelerator)
     except BuildFailed as failure:
         if len(trials) > 1:
             return {trial: build_shims([trial], kind)[trial] for trial in trials}
@@ -86,7 +91,10 @@ def build_shims(trials: Sequence[Trial], kind: BuildKind, vary: bool = True) -> 
             # It may assert on an attribute that only the test varies.
             return build_shims(trials, kind, vary=False)
         return {trial: compile_failure(failure.diagnostics)}
-    return {trial: Shim(library, found, kind == "sanitized") for trial, found in instances.items()}
+    return {
+        trial: Shim(library, found, kind == "sanitized", target.gpu_number)
+        for trial, found in instances.items()
+    }
 
 
 def build_for_gpu(trial: Trial, architecture: str) -> Verdict | None:
@@ -96,5 +104,5 @@ def build_for_gpu(trial: Trial, architecture: str) -> Verdict | None:
             return None
     except BuildFailed as failure:
         return compile_failure(failure.diagnostics)
-    hint = "Write the body with `foreach[target=target]`, or add a branch that calls `ctx.enqueue_function`."
+    hint = "Write it with `foreach`, `scatter` or `tiled`, or add a branch that calls `ctx.enqueue_function`."
     return Verdict(False, "cpu-only", f"it is CPU-only: it launches nothing on {architecture}", hint)

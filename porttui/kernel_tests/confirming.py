@@ -13,7 +13,7 @@ from porttui.kernel_tests import graph_runs
 from porttui.kernel_tests.building import compile_failure
 from porttui.kernel_tests.cases import Case
 from porttui.kernel_tests.graph_runs import Run
-from porttui.kernel_tests.judging import Finding, judge
+from porttui.kernel_tests.judging import Finding, gpu_fault, judge
 from porttui.kernel_tests.sandbox import Died, Raised, Sandbox
 from porttui.kernel_tests.trial import Trial
 from porttui.records.kernels import Verdict
@@ -89,6 +89,9 @@ def confirm(trial: Trial, sandbox: Sandbox) -> Verdict:
             findings.append(Finding(case, death.reason, str(death), printed=sandbox.output))
             break
         except Raised as error:
+            if fault := gpu_fault(case, str(error)):
+                findings.append(fault)
+                break
             if case.kind not in ("sizes", "attributes"):
                 findings.append(Finding(case, "raised", f"raised an error: {error}"))
             continue

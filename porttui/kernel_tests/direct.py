@@ -16,7 +16,7 @@ from porttui.extensions.kernel import MojoKernel
 from porttui.kernel_tests import guarded
 from porttui.kernel_tests.cases import Case
 from porttui.kernel_tests.guarded import Array
-from porttui.kernel_tests.judging import Finding, judge
+from porttui.kernel_tests.judging import Finding, gpu_fault, judge
 from porttui.kernel_tests.sandbox import Died, Raised, Sandbox
 from porttui.kernel_tests.shim import Instance
 from porttui.kernel_tests.trial import Trial
@@ -38,6 +38,8 @@ class Shim:
     library: Path
     instances: list[Instance]
     sanitized: bool = False
+    # The number of the GPU that it runs on.
+    gpu: int | None = None
 
 
 class _Traced:
@@ -91,7 +93,7 @@ def _findings(trial: Trial, shim: Shim, sandbox: Sandbox) -> Iterator[Finding]:
         if traced.instance not in shim.instances:
             continue
         patience = 0.1 if case is trial.cases[-1] else 0.002
-        request = (str(shim.library), traced.instance.symbol, traced.inputs, traced.layouts)
+        request = (str(shim.library), traced.instance.symbol, traced.inputs, traced.layouts, shim.gpu)
         seconds = trial.seconds * (5 if shim.sanitized else 1)
         try:
             seen = sandbox.call(seconds, guarded.observe, *request, patience, not shim.sanitized)
@@ -100,6 +102,9 @@ def _findings(trial: Trial, shim: Shim, sandbox: Sandbox) -> Iterator[Finding]:
             return
         except Raised as error:
             yield Finding(case, "raised", f"could not be called: {error}")
+            return
+        if seen.fault == "raised" and (fault := gpu_fault(case, seen.text)):
+            yield fault
             return
         if seen.fault == "raised" and case.kind in ("sizes", "attributes"):
             trial.notes.append(f"it refuses {case}, which the model does not use: {seen.text}")
@@ -152,7 +157,7 @@ def _time(trial: Trial, shim: Shim, sandbox: Sandbox, verdict: Verdict) -> None:
     case = trial.timed_case
     try:
         traced = _Traced(trial, shim.instances[0].kernel, case)
-        request = (str(shim.library), traced.instance.symbol, traced.inputs, traced.layouts)
+        request = (str(shim.library), traced.instance.symbol, traced.inputs, traced.layouts, shim.gpu)
         verdict.times["kernel"] = sandbox.call(trial.seconds, guarded.time_call, *request)
     except (px.Declined, Died, Raised) as cause:
         trial.notes.append(f"it could not be timed: {cause}")

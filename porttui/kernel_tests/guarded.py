@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -72,9 +73,19 @@ def _library(path: str) -> ctypes.CDLL:
     return ctypes.CDLL(path, handle=dlopen(os.fsencode(path), os.RTLD_LAZY))
 
 
+def _int64s(numbers: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
+    return (ctypes.c_int64 * len(numbers))(*numbers)
+
+
 class _Call:
     def __init__(
-        self, library: str, symbol: str, inputs: Sequence[Array], outputs: Sequence[Layout], guard: int
+        self,
+        library: str,
+        symbol: str,
+        inputs: Sequence[Array],
+        outputs: Sequence[Layout],
+        gpu: int | None,
+        guard: int,
     ):
         self.function = getattr(_library(library), symbol)
         self.given = [np.ascontiguousarray(x).reshape(-1).view(np.uint8) for x in inputs]
@@ -82,12 +93,26 @@ class _Call:
         self.inputs = [_Buffer((x.dtype, x.shape), guard) for x in inputs]
         for buffer, data in zip(self.inputs, self.given, strict=True):
             buffer.bytes[:] = data
-        words = [n for b in (*self.outputs, *self.inputs) for n in (b.array.ctypes.data, *b.array.shape)]
-        self.words = (ctypes.c_int64 * len(words))(*words)
+        self.words: list[int] = []
+        places = []
+        for buffer in (*self.outputs, *self.inputs):
+            places += [len(self.words), buffer.bytes.size]
+            self.words += [buffer.array.ctypes.data, *buffer.array.shape]
+        self.packed = _int64s(self.words)
+        # As shim/device.mojo reads it.
+        self.layout = None if gpu is None else _int64s([gpu, 0, guard, len(places) // 2, *places])
         self.message = ctypes.create_string_buffer(MESSAGE_BYTES)
 
     def invoke(self, repeats: int) -> bool:
-        return not self.function(self.words, ctypes.c_int64(repeats), self.message)
+        # A GPU's shim writes its own addresses over them.
+        words = self.packed if self.layout is None else _int64s(self.words)
+        return not self.function(words, ctypes.c_int64(repeats), self.message, self.layout)
+
+    def device_milliseconds(self, repeats: int) -> float:
+        """Between two events on the GPU, so without the copies."""
+        if not self.invoke(repeats) or self.layout is None:
+            raise RuntimeError(self.message.value.decode(errors="replace"))
+        return float(self.layout[1]) / 1e6 / repeats
 
     def run(self, prefill: int, around_inputs: int) -> Observed:
         for buffer in self.outputs:
@@ -130,11 +155,12 @@ def observe(
     symbol: str,
     inputs: Sequence[Array],
     outputs: Sequence[Layout],
+    gpu: int | None,
     repeat_seconds: float,
     guard: bool,
 ) -> Observed:
     """Run with outputs full of NaN, then with one thing changed at a time, to see what the result follows."""
-    call = _Call(library, symbol, inputs, outputs, _GUARD_BYTES if guard else 0)
+    call = _Call(library, symbol, inputs, outputs, gpu, _GUARD_BYTES if guard else 0)
     first = call.run(*_FILLERS["repeat"])
     if first.fault:
         return first
@@ -173,8 +199,14 @@ def _recheck(call: _Call, seen: dict[str, list[Array]]) -> tuple[list[Array], li
     return None
 
 
-def time_call(library: str, symbol: str, inputs: Sequence[Array], outputs: Sequence[Layout]) -> float:
+def time_call(
+    library: str, symbol: str, inputs: Sequence[Array], outputs: Sequence[Layout], gpu: int | None
+) -> float:
     """Median milliseconds. Short calls are repeated inside the shim, so that Python's share is small."""
-    call = _Call(library, symbol, inputs, outputs, _GUARD_BYTES)
+    call = _Call(library, symbol, inputs, outputs, gpu, _GUARD_BYTES)
+    if gpu is not None:
+        once = min(call.device_milliseconds(1) for _ in range(2))
+        repeats = max(1, min(1000, int(5 / max(once, 1e-3))))
+        return statistics.median(call.device_milliseconds(repeats) for _ in range(5))
     repeats = max(1, min(1000, int(2 / median_milliseconds(lambda: call.invoke(1), 0.01))))
     return median_milliseconds(lambda: call.invoke(repeats)) / repeats

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from porttui.checking.compare import Comparison, compare
+from porttui.drivers import is_fault, plain
 from porttui.files import write_atomically
 from porttui.kernel_tests.cases import Case
 from porttui.kernel_tests.guarded import Array
@@ -62,6 +63,11 @@ def judge(
         reason, text = ("", "") if comparison.match else _explain(name, got, wanted, comparison)
         findings.append(Finding(case, reason, text, name, comparison))
     return next((f for f in findings if f.reason), max(findings, key=_share_of_limit))
+
+
+def gpu_fault(case: Case, error: str) -> Finding | None:
+    """If that is what the error tells of. The process can run nothing more after one."""
+    return Finding(case, "crash", f"faulted on the GPU: {plain(error)}") if is_fault(error) else None
 
 
 def _share_of_limit(finding: Finding) -> float:

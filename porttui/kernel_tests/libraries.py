@@ -22,12 +22,13 @@ _started: dict[Path, Future[None]] = {}
 
 
 def start_build(
-    source: str, packages: Sequence[Package], kind: BuildKind = "quick"
+    source: str, packages: Sequence[Package], kind: BuildKind = "quick", accelerator: str | None = None
 ) -> tuple[Path, Future[None]]:
     """The library's path, and its build, which may be running already. That raises BuildFailed."""
     flags = _SHARED + _SANITIZED * (kind == "sanitized")
+    flags += ["--target-accelerator", accelerator] if accelerator else []
     exact = with_max(source, packages)
-    light = with_stand_ins(source, packages) if kind == "quick" else None
+    light = with_stand_ins(source, packages) if kind == "quick" and not accelerator else None
     contents = [sorted(package.sources.items()) for package in packages]
     support = [each and each.support for each in (exact, light)]
     # The library finds Mojo's run time by its path, and another environment may be deleted.

@@ -98,10 +98,11 @@ class Sampler:
 
     def _time(self) -> float:
         fallback, tensors = fallback_for(self.node, self.model, self.device), self._tensors(self.real)
+        is_on_gpu = torch_device(self.device).type == "cuda"
 
         def call() -> None:
             fallback(*tensors)
-            if self.device != "cpu":
+            if is_on_gpu:
                 torch.cuda.synchronize()
 
         return median_milliseconds(call)

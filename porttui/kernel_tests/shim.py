@@ -13,7 +13,7 @@ from porttui import prims as px
 from porttui.extensions.declarations import Declaration
 from porttui.extensions.kernel import MojoKernel
 from porttui.files import digest
-from porttui.kernel_tests.compiler import Package, mojo_build, package_name
+from porttui.kernel_tests.compiler import SUPPORT_PACKAGE, Package, mojo_build, package_name
 from porttui.kernel_tests.guarded import MESSAGE_BYTES
 from porttui.kernel_tests.libraries import BuildKind, remember, start_build
 from porttui.kernel_tests.stand_ins import with_max
@@ -32,6 +32,26 @@ def {symbol}(words: Words, repeats: Int, message: Bytes) abi("C") -> Int32:
                 {arguments}
             )
         {finish}
+    except error:
+        report(error, message, {room})
+        return 1
+    return 0
+"""
+_GPU_ENTRY = """
+
+@export
+def {symbol}(words: Words, repeats: Int, message: Bytes, layout: Words) abi("C") -> Int32:
+    initialize_runtime()
+    try:
+        var device = DeviceContext(layout.unsafe_load(0))
+        var moved = OnDevice(device, words, layout)
+
+        def call(ctx: DeviceContext) raises {{imm}}:
+            {struct}.execute[{parameters}](
+                {arguments}
+            )
+
+        moved.finish(device, device.execution_time(call, repeats))
     except error:
         report(error, message, {room})
         return 1
@@ -108,11 +128,10 @@ def _entry(instance: Instance, target: str) -> str:
         f"{name}={literal(value)}" for name, value in given.items() if name in declaration.parameters
     ]
     has_context = bool(declaration.with_role("context"))
-    context = 'DeviceContext(api="cpu")' if target == "cpu" else "DeviceContext()"
-    entry = _ENTRY.format(
+    entry = (_ENTRY if target == "cpu" else _GPU_ENTRY).format(
         symbol=instance.symbol,
         room=MESSAGE_BYTES,
-        setup=f"var ctx = {context}" if has_context else "",
+        setup='var ctx = DeviceContext(api="cpu")' if has_context else "",
         struct=f"Struct_{instance.symbol}",
         parameters=", ".join(parameters),
         arguments=",\n                ".join(arguments),
@@ -130,7 +149,8 @@ def _packages(instances: Sequence[Instance]) -> list[Package]:
 
 
 def _source(instances: Sequence[Instance], target: str) -> str:
-    imports, kernels = [], _kernels(instances)
+    imports = [] if target == "cpu" else [f"from {SUPPORT_PACKAGE}.device import OnDevice"]
+    kernels = _kernels(instances)
     for instance in instances:
         file = Path(instance.declaration.file).with_suffix("")
         parts = [package_name(kernels.index(instance.kernel)), *file.parts]
@@ -156,10 +176,15 @@ def _blaming_the_signature(instance: Instance) -> Iterator[None]:
         raise
 
 
-def build_shim(project_folder: Path, instances: Sequence[Instance], kind: BuildKind) -> Path:
-    """Raises BuildFailed."""
-    library, building = start_build(_source(instances, "cpu"), _packages(instances), kind)
+def build_shim(
+    project_folder: Path, instances: Sequence[Instance], kind: BuildKind, accelerator: str | None = None
+) -> Path:
+    """For the CPU, or for a GPU such as "sm_90". Raises BuildFailed."""
+    source = _source(instances, "gpu" if accelerator else "cpu")
+    library, building = start_build(source, _packages(instances), kind, accelerator)
     for kernel, package in zip(_kernels(instances), _packages(instances), strict=True):
+        if accelerator:  # `start_early` builds for the CPU.
+            break
         own = [instance for instance in instances if instance.kernel is kernel]
         remember(project_folder, kernel.op, _source(own, "cpu"), package)
     with _blaming_the_signature(instances[0]):

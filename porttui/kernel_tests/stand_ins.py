@@ -24,7 +24,7 @@ from .tensors import InputTensor, InputVariadicTensors, OutputTensor, {_ARGUMENT
 """
 _LIBRARY_IMPORT = re.compile(r"^from (extensibility|max\.algorithm) import\b", re.MULTILINE)
 _CONTEXT_IMPORT = re.compile(rf"^{re.escape(_MAX_CONTEXT)} *(?=#|$)", re.MULTILINE)
-_PASSING_THE_CONTEXT_ON = re.compile(r"#.*|\bctx: DeviceContext\b|\b(foreach|elementwise)\b.*")
+_PASSING_THE_CONTEXT_ON = re.compile(r"#.*|\bctx: DeviceContext\b|\b(foreach|elementwise|scatter)\b.*")
 
 
 def _support(*modules: str) -> dict[str, str]:
@@ -34,7 +34,7 @@ def _support(*modules: str) -> dict[str, str]:
 
 def with_max(shim: str, packages: Sequence[Package]) -> ShimSources:
     names = f"{_MAX_CONTEXT}\nfrom .max_tensors import {_ARGUMENTS}\n"
-    return ShimSources(shim, list(packages), {"__init__.mojo": names, **_support("max_tensors")})
+    return ShimSources(shim, list(packages), {"__init__.mojo": names, **_support("max_tensors", "device")})
 
 
 def with_stand_ins(shim: str, packages: Sequence[Package]) -> ShimSources:

@@ -38,7 +38,7 @@ def test_extensions(
         else:
             pending.append(trial)
     if pending:
-        first_stage([trial for trial in pending if has_shim(trial)], sanitize)
+        first_stage([trial for trial in pending if has_shim(trial, sanitize)], sanitize)
         for trial in pending:
             if sanitize and trial.verdict is None:
                 trial.notes.append("AddressSanitizer did not check it, as it runs only in a MAX graph")

@@ -23,6 +23,8 @@ from porttui.records.kernels import Verdict
 
 _LIMIT = "PORTTUI_KERNEL_SECONDS"
 _BASE_SECONDS = 10.0
+# Its driver must start, and may compile the kernel again.
+_GPU_SECONDS = 60.0
 _MOST_SECONDS = 24 * 3600
 
 
@@ -63,7 +65,8 @@ class Trial:
     def seconds(self) -> float:
         """How long one case may take. A draft in scalar loops gets a second for each of PyTorch's ms."""
         if not (chosen := os.environ.get(_LIMIT)):
-            return _BASE_SECONDS + max(case.torch_milliseconds or 0.0 for case in self.cases)
+            base = _BASE_SECONDS if self.project.device == "cpu" else _GPU_SECONDS
+            return base + max(case.torch_milliseconds or 0.0 for case in self.cases)
         with suppress(ValueError):
             if 0 < float(chosen) <= _MOST_SECONDS:
                 return float(chosen)

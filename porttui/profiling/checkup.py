@@ -1,5 +1,6 @@
 """Find each tool that porttui uses, and try it. As a program, this is what nsys is tried on."""
 
+import json
 import os
 import subprocess
 import sys
@@ -26,14 +27,6 @@ from max.engine import InferenceSession
 import numpy
 InferenceSession(devices=[CPU()])
 print(Buffer.from_numpy(numpy.arange(4)).to_numpy().sum())
-"""
-_GPUS = """
-from max.driver import Accelerator, Buffer, accelerator_count
-import numpy
-for index in range(accelerator_count()):
-    device = Accelerator(index)
-    assert Buffer.from_numpy(numpy.arange(4)).to(device).to_numpy().sum() == 6
-    print(device.architecture_name)
 """
 
 
@@ -113,16 +106,16 @@ def try_ncu() -> str:
 
 
 def try_gpu(project: Project | None) -> str:
-    hint = "A GPU needs a driver that MAX supports: see docs.modular.com/max/packages"
-    if not (found := _python(_GPUS, hint).split()):
-        raise PorttuiError("MAX finds none, so ports run only on the CPU{_caveat('max')}", hint)
-    if project and int(project.device.partition(":")[2] or 0) >= len(found):
-        message = f"port.toml asks for {project.device}, and MAX finds {len(found)}"
-        raise PorttuiError(message, "GPUs are numbered from 0.")
-    hint = f"The reference runs on the GPU too: install a GPU build of torch {version('torch')}."
-    if _python("import torch; print(torch.cuda.is_available())", hint).endswith("False"):
-        raise PorttuiError(f"MAX finds {', '.join(found)}, but PyTorch finds none", hint)
-    return f"{', '.join(found)}, seen by MAX and PyTorch"
+    """In a process of its own, since a driver can crash it."""
+    device = project.device if project and project.device != "cpu" else "gpu"
+    hint = "docs.modular.com/max/packages lists the GPUs and drivers that MAX supports."
+    printed = _output([sys.executable, "-P", "-m", "porttui.profiling.gpu_check", device], hint)
+    found = json.loads(printed.splitlines()[-1])
+    if "error" in found:
+        raise PorttuiError(**found["error"])
+    has_torch = _python("import torch; print(torch.cuda.is_available())", _REINSTALL).endswith("True")
+    without = "" if has_torch else "; PyTorch sees no GPU, so the reference and the fallback run on the CPU"
+    return f"{found['summary']}{without}"
 
 
 if __name__ == "__main__":

@@ -32,7 +32,8 @@ from porttui.toolchain import versions
 _TURN_SECONDS = 0.15
 # The share of the cores that other work may take before the times are in doubt.
 _BUSY = 0.1
-_LABELS = {"compile": "torch.compile"}
+_LABELS = {"compile": "torch.compile", "tensorrt": "TensorRT"}
+_READ_ONNX = {"onnxruntime", "tensorrt"}
 # The screen reads these from their own file, or not at all, so that it paints at once.
 _BULKY = ("groups", "modules", "timeline")
 _MOST_SAVED_ROWS = 60
@@ -52,7 +53,7 @@ def measure(
     segments = len(hybrid.segments)
     del hybrid  # With its copy of the weights.
     with tempfile.TemporaryDirectory(prefix="porttui-") as scratch:
-        onnx, reason = _onnx_file(port, Path(scratch)) if "onnxruntime" in sides else (None, "")
+        onnx, reason = _onnx_file(port, Path(scratch)) if _READ_ONNX & {*sides} else (None, "")
         model, inputs = port.model, Path(scratch) / "inputs.pickle"
         inputs.write_bytes(pickle.dumps(list(model.inputs.values())))
         # A file's inputs have the model's names; the imported graph's are only in the same order.
@@ -60,11 +61,12 @@ def measure(
         request = {
             "model_kind": model.kind,
             "device": port.project.device,
+            "tf32": port.project.uses_tf32,
             "inputs": str(inputs),
             "onnx_inputs": names,
             "folder": str(port.project.folder),
             "identity": identity(port),
-            "sides": [name for name in sides if name != "onnxruntime" or onnx],
+            "sides": [name for name in sides if name not in _READ_ONNX or onnx],
             "build": "quick" if quick else "optimised",
             "is_hybrid": port.counts()["fallback"] > 0,
             "onnx": onnx and str(onnx),
@@ -127,7 +129,7 @@ def _side(name: str, raw: Json) -> SideTimes:
 
 
 def _onnx_file(port: Port, scratch: Path) -> tuple[Path | None, str]:
-    """The file for onnxruntime, or why there is none."""
+    """The file for onnxruntime and TensorRT, or why there is none."""
     if port.model.kind == "onnx":
         return port.project.model, ""
     model = load_model(port.project)  # Without the user's fusions.

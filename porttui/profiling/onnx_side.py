@@ -13,11 +13,16 @@ def load(request: Json, marks: Marks | None) -> Side:
     options.log_severity_level = 4
     options.intra_op_num_threads = request["threads"]
     index = int(device.partition(":")[2] or 0)
-    gpu = [] if device == "cpu" else [("CUDAExecutionProvider", {"device_id": index, "use_tf32": 0})]
+    settings = {"device_id": index, "use_tf32": int(request["tf32"]), "cudnn_conv_algo_search": "EXHAUSTIVE"}
+    gpu = [] if device == "cpu" else [("CUDAExecutionProvider", settings)]
     if gpu and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         raise PorttuiError("this onnxruntime has no GPU support; `pip install onnxruntime-gpu` adds it")
+    if gpu:
+        onnxruntime.preload_dlls()  # CUDA and cuDNN, from where pip has put them.
     providers = [*gpu, "CPUExecutionProvider"]
     session = onnxruntime.InferenceSession(request["onnx"], options, providers, enable_fallback=False)
+    if gpu and "CUDAExecutionProvider" not in session.get_providers():  # It only warns, and takes the CPU.
+        raise PorttuiError("its CUDA provider did not start; it needs matching CUDA and cuDNN libraries")
     feeds = dict(zip(request["onnx_inputs"], example_inputs(request), strict=True))
     label = "onnxruntime" if request["model_kind"] == "onnx" else "onnxruntime (the imported graph)"
     if gpu:

@@ -23,6 +23,7 @@ from porttui.records import Json
 from porttui.timer import timed
 
 _MODULES = {"port": "port_side", "torch": "torch_side", "compile": "torch_side", "onnxruntime": "onnx_side"}
+_MODULES |= {"tensorrt": "tensorrt_side"}
 _WARM_UP_SECONDS = 0.3
 # A run this long is not helped by warm caches, and too dear to repeat for their sake.
 _LONG_SECONDS = 0.5

@@ -11,15 +11,26 @@ import torch
 from porttui.errors import PorttuiError
 from porttui.profiling.marks import Marks
 from porttui.profiling.side import Run, Side, example_inputs
-from porttui.project import load_project
+from porttui.project import Project, load_project
 from porttui.records import Json
 from porttui.reference.programs import load_program
 from porttui.reference.tensors import to_torch, torch_device
 
 
 def load(request: Json, marks: Marks | None) -> Side:
-    project, kind = load_project(Path(request["folder"])), request["model_kind"]
+    project = load_project(Path(request["folder"]))
     device = torch_device(project.device)
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = request["tf32"]
+    side = _side(request, marks, project, device)
+    if device.type == "cpu" and project.device != "cpu":
+        side.label += " on the CPU"
+    return side
+
+
+def _side(request: Json, marks: Marks | None, project: Project, device: torch.device) -> Side:
+    kind = request["model_kind"]
     torch.set_num_threads(request["threads"])
     torch.set_grad_enabled(False)
     inputs = [to_torch(array).to(device, copy=True) for array in example_inputs(request)]

@@ -1,6 +1,7 @@
 """Between numpy and torch, without a copy where possible."""
 
 import warnings
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -63,6 +64,12 @@ def torch_device(setting: str | torch.device) -> torch.device:
     if index >= count:
         message = f"The device is {setting}, but PyTorch sees only {count}."
         raise PorttuiError(message, "GPUs are numbered from 0; see CUDA_VISIBLE_DEVICES too.", MISSING_TOOL)
+    return _opened(index)
+
+
+@cache
+def _opened(index: int) -> torch.device:
+    """Once, so that a timing may choose other arithmetic afterwards."""
     # So that a model's own `.cuda()` and "cuda" mean this GPU.
     torch.cuda.set_device(index)
     # TF32 rounds float32 to ten bits, which no reference may do.

@@ -21,7 +21,7 @@ from ..prims.generic import op_by_op
 from ..prims.in_numpy import evaluate
 from ..prims.passes import simplify
 from ..prims.passes.rewriting import inputs_of
-from ..prims.program import Program
+from ..prims.program import Program, source_files
 from ..prims.schedule import whole_graph
 from ..prims.tensor import Array, Tensor
 from ..targets import Target
@@ -29,6 +29,7 @@ from ..text import plural
 from ..toolchain import KERNEL_LIBRARY
 from .compiler import MEF, WHOLE_COMPILE, CompileError, compile_graphs
 from .executable import Executable
+from .launches import cpu_only, devices
 from .mojo import BuildFailed
 from .packages import packages_of, precompiled
 from .store import Store
@@ -137,6 +138,8 @@ class Session:
     def compiled_once(self, programs: Mapping[str, Program]) -> Iterator[tuple[Path, dict[str, str]]]:
         """One uncached compile. Yields a temporary MEF, or else the errors by the programs' names."""
         started = time.monotonic()
+        if self.target.is_gpu:
+            _refuse_cpu_only(programs.values())
         progress.step(f"compiling {plural(len(programs), 'graph')} for MAX")
         packages = {
             folder: precompiled(folder, self.store.folder) for folder in packages_of(programs.values())
@@ -182,6 +185,19 @@ class Session:
         except BuildFailed as error:
             return error.message
         return None
+
+
+def _refuse_cpu_only(programs: Iterable[Program]) -> None:
+    """Such a kernel would compile, and then read the GPU's memory from the host."""
+    for step in (step for program in programs for step in program.steps if step.op == "custom"):
+        params = dict(step.params)
+        if step.inputs and len(params["on_host"]) == len(step.inputs):
+            continue
+        folder = params["kernel"].package
+        if folder.parent == KERNEL_LIBRARY and folder.name in ("gpu", "primitives"):
+            continue  # The passes choose from these by the target.
+        if "gpu" not in devices({file.name: file.read_text("utf-8") for file in source_files(folder)}):
+            raise cpu_only(folder.name)
 
 
 def _has_builtin_product(executable: Executable) -> bool:

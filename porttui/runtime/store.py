@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from ..drivers import assembler
 from ..files import digest, file_digest, read_json, write_atomically, write_json
 from ..prims.program import Program
 from ..targets import Target
@@ -21,7 +22,8 @@ class Store:
 
     def key_of(self, program: Program) -> str:
         """Also the graph's name in its bundle."""
-        return "g" + digest(program.fingerprint(), version("max"), host_target(), self.target.key)
+        tools = assembler() if self.target.vendor == "nvidia" else []
+        return "g" + digest(program.fingerprint(), version("max"), host_target(), self.target.key, *tools)
 
     def _entry(self, key: str) -> Path:
         return self.folder / "graphs" / f"{key}.json"

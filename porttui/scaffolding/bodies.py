@@ -1,6 +1,7 @@
 """The signature and the first body of a Mojo kernel, by the shape of the op."""
 
 import itertools
+import math
 import string
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from porttui.scaffolding.formula import Formula
 from porttui.toolchain import TEMPLATES
 
 _INDEX_NAMES = {1: "i", 2: "ij", 3: "nij", 4: "ncij", 5: "ncdij"}
+_TILE = "comptime TILE = 256\n"
 
 
 def fill(template: str, **values: object) -> str:
@@ -127,10 +129,12 @@ def _output_names(node: ir.Node, opset: int, taken: list[str]) -> list[str]:
     return identifiers((name for name, value in zip(names, node.outputs, strict=False) if value.name), taken)
 
 
-def body(signature: Signature, is_elementwise: bool) -> str:
-    """Indented as the body of `execute`."""
+def body(signature: Signature, is_elementwise: bool, pattern: str | None = None) -> str:
+    """Indented as the body of `execute`. `pattern` is "scatter" or "tiles", if the user has chosen one."""
     first = signature.outputs[0]
-    if formula := signature.formula:
+    if pattern:
+        text = _from_pattern(signature, pattern)
+    elif formula := signature.formula:
         lines = [*formula.lines, f"return {formula.result}.cast[{first}.dtype]()"]
         text = fill("formula.mojo", y=first, lines="\n    ".join(lines))
     elif signature.sizes_depend_on_data:
@@ -140,6 +144,29 @@ def body(signature: Signature, is_elementwise: bool) -> str:
     return textwrap.indent(text, " " * 8)
 
 
+def _from_pattern(signature: Signature, pattern: str) -> str:
+    plain = [name for name, a in signature.arguments[0].items() if a.kind == "tensor"]
+    if not plain or signature.sizes_depend_on_data:
+        raise PorttuiError(
+            f"--{pattern} needs an op that takes a tensor and has outputs of known sizes.",
+            f"Scaffold {op_name(signature.nodes[0])} without it.",
+        )
+    x = max(plain, key=lambda name: math.prod(size or 1 for size in _shapes(signature, name)[0]))
+    indices = _indices(signature, x)[1]
+    functions = signature.fresh([f"part_of_{y}" for y in signature.outputs])
+    parts = zip(signature.outputs, functions, strict=True)
+    text = "\n".join(fill(f"{pattern}.mojo", x=x, y=y, function=f, indices=indices) for y, f in parts)
+    head, constant, rest = text.partition(_TILE)
+    return head + constant + rest.replace(_TILE, "")
+
+
+def _indices(signature: Signature, tensor: str) -> tuple[list[str], str]:
+    """A name for each of its axes, and the lines that take them from `at`."""
+    rank = signature.rank(tensor) or 0
+    names = signature.fresh(_INDEX_NAMES.get(rank, [f"i{axis}" for axis in range(rank)]))
+    return names, "".join(f"\n    var {name} = at[{axis}]" for axis, name in enumerate(names))
+
+
 def _parts(signature: Signature, is_elementwise: bool) -> Iterator[str]:
     """A function and a `foreach` for each output."""
     plain = [name for name, a in signature.arguments[0].items() if a.kind == "tensor"]
@@ -147,9 +174,7 @@ def _parts(signature: Signature, is_elementwise: bool) -> Iterator[str]:
         yield fill("gather_advice.mojo").rstrip("\n")
     for y in signature.outputs:
         function = "element" if len(signature.outputs) == 1 else f"element_of_{y}"
-        rank = signature.rank(y)
-        names = signature.fresh(_INDEX_NAMES.get(rank or 0, [f"i{axis}" for axis in range(rank or 0)]))
-        indices = "".join(f"\n    var {name} = at[{axis}]" for axis, name in enumerate(names))
+        names, indices = _indices(signature, y)
         if is_elementwise:
             loaded = [x for x in plain if _shapes(signature, x) == _shapes(signature, y)]
             loads = "".join(f"\n    var {x}_lanes = {x}.load[width](index)" for x in loaded)

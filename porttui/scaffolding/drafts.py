@@ -39,6 +39,9 @@ from porttui.text import numbered, plural, printable
 from porttui.toolchain import KERNEL_LIBRARY, TEMPLATES
 from porttui.tracing import lower_node
 
+# What a kernel imports from each file of that name.
+_HELPERS = {"scatter": "add_at, scatter", "tiles": "Block, tiled"}
+
 
 @dataclass
 class Draft:
@@ -104,23 +107,30 @@ def _alike(nodes: Sequence[ir.Node], opset: int) -> list[ir.Node]:
     return _largest(list(groups.values()), "have other arguments or outputs")
 
 
-def _shared_files(name: str) -> dict[str, str]:
-    nvtx = (TEMPLATES / "kernel" / "nvtx.mojo").read_text()
-    return {"__init__.mojo": f'"""The {name} kernel."""\n', "nvtx.mojo": nvtx}
+def _shared_files(name: str, *helpers: str) -> dict[str, str]:
+    files = {
+        f"{file}.mojo": (TEMPLATES / "kernel" / f"{file}.mojo").read_text() for file in ("nvtx", *helpers)
+    }
+    return {"__init__.mojo": f'"""The {name} kernel."""\n', **files}
 
 
 def draft_kernel(
-    project: Project, model: Model, nodes: Sequence[ir.Node], name: str, taken: set[str]
+    project: Project,
+    model: Model,
+    nodes: Sequence[ir.Node],
+    name: str,
+    taken: set[str],
+    pattern: str | None = None,
 ) -> Draft:
-    """`taken` holds the names that the project's kernels are registered under."""
+    """`taken` holds the names that the project's kernels are registered under. `pattern` is as for `body`."""
     opset, op = model.opset, op_name(nodes[0])
     nodes = _alike(nodes, opset)
-    if copy := _copy(project, model, nodes, taken):
+    if not pattern and (copy := _copy(project, model, nodes, taken)):
         return copy
     by_formula: dict[Formula | None, list[ir.Node]] = defaultdict(list)
     signatures = distinct(nodes, opset)
     for node in signatures:
-        by_formula[formula_for(node, opset)].append(node)
+        by_formula[None if pattern else formula_for(node, opset)].append(node)
     formula = max(by_formula, key=lambda found: len(by_formula[found]))
     if formula:
         signatures = _largest(list(by_formula.values()), "need another formula")
@@ -133,8 +143,11 @@ def draft_kernel(
         signature.remarks.append(
             "Tensors arrive flattened, and those that broadcast are first expanded in memory."
         )
+    helpers = [] if formula else [pattern or "scatter"]
+    is_elementwise = not (formula or pattern) and _is_elementwise(project, model, signatures[0])
     source = fill(
         "kernel.mojo",
+        helpers="".join(f"from .{helper} import {_HELPERS[helper]}\n" for helper in helpers),
         op=printable(" ".join(op.split())),
         folder=name,
         header=header(project, model, nodes),
@@ -145,10 +158,12 @@ def draft_kernel(
         struct=name.title().replace("_", "") + "Kernel",
         parameters=",\n        ".join(signature.parameters),
         operands=",\n        ".join(signature.operands),
-        body=body(signature, not formula and _is_elementwise(project, model, signatures[0])).rstrip("\n"),
+        body=body(signature, is_elementwise, pattern).rstrip("\n"),
     )
     return Draft(
-        manifest, {**_shared_files(name), manifest.file: source}, "generated" if formula else "blank"
+        manifest,
+        {**_shared_files(name, *helpers), manifest.file: source},
+        "generated" if formula else "blank",
     )
 
 

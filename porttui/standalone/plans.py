@@ -23,6 +23,7 @@ def plan_of(schedule: Schedule) -> dict[str, Any]:
         "constants": [(number, key_of(t), on_host) for number, (t, on_host) in schedule.constants.items()],
         "results": listed(schedule.results),
         "seed": schedule.seed,
+        "can_replay": schedule.can_replay,
     }
 
 
@@ -38,6 +39,7 @@ def schedule_from(plan: dict[str, Any], constants: Constants) -> Schedule:
         {number: (constants.stored(key).tensor(), on_host) for number, key, on_host in plan["constants"]},
         list(slots(plan["results"])),
         plan.get("seed"),
+        plan.get("can_replay", False),
     )
     schedule.slots = plan["slots"]
     return schedule

@@ -10,7 +10,7 @@ from helpers import porttui
 
 from porttui.errors import PorttuiError
 from porttui.extensions import apply_fusions, load_extensions
-from porttui.extensions.declarations import declarations, devices
+from porttui.extensions.declarations import declarations
 from porttui.extensions.naming import identifiers
 from porttui.extensions.verdicts import Record, status
 from porttui.importing import load_model
@@ -19,6 +19,7 @@ from porttui.project import load_project
 from porttui.project.sources import changed, stamps
 from porttui.records.kernels import Verdict
 from porttui.reference.walk import outputs
+from porttui.runtime.launches import devices
 
 # Tanh then Mul three times: twice alike, once with another constant. A fourth Tanh is also an output.
 CHAINS = """

@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from prims import prim_cases
 from prims.prim_cases import Trace
 
 from porttui import prims as px
@@ -12,6 +13,7 @@ from porttui.lowerings.resize import resize
 from porttui.prims.in_numpy import evaluate
 from porttui.prims.passes import simplify
 from porttui.prims.passes.decompose import decompose
+from porttui.prims.passes.host import host_work
 from porttui.prims.passes.layout import sink_transposes
 from porttui.prims.passes.patterns import recognise_patterns
 from porttui.prims.passes.projections import merged_projections
@@ -185,11 +187,44 @@ def test_a_division_by_zero_is_not_folded_into_weights():
     assert folded == [True, False]
 
 
-def test_a_gpu_keeps_maxs_own_products():
+def test_a_gpu_has_kernels_of_its_own_and_keeps_maxs_as_a_variant():
     t = Trace()
-    y = conv(t, t.random(1, 3, 8, 8)) @ t.weight(8, 2)
-    for_gpu, for_cpu = (simplify([y], target, optimised=True) for target in (Target.virtual("sm_90"), CPU))
-    assert (work(for_gpu)["conv"], work(for_gpu)["matmul"]) == (1, 1)
-    assert not any(step.op == "custom" for step in run_time_order(for_gpu))
-    assert work(for_cpu)["porttui_conv"] == 2 and not {"conv", "matmul"} & work(for_cpu).keys()
-    assert_same(t, [y], for_gpu)
+    with px.labelled(0):
+        y = px.apply("relu", conv(t, t.random(1, 3, 8, 8)) @ t.weight(8, 2) + t.weight(2))
+        z = px.attention(*(t.random(1, 2, 5, 8) for _ in range(3)), 0.5)
+    gpu = Target.virtual("sm_90")
+    ours, theirs = (work(simplify([y, z], gpu, {0: variant})) for variant in ("tuned", "builtin"))
+    assert (ours["porttui_gpu_conv"], ours["porttui_gpu_attention"]) == (2, 1)
+    assert not {"conv", "matmul", "softmax", "relu", "add"} & ours.keys()
+    assert (theirs["conv"], theirs["matmul"], theirs["max_ops"]) == (1, 1, 1)
+    assert work(simplify([y], CPU))["porttui_conv"] == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "variant", "architecture", "tensor_cores"),
+    [
+        ("float32", "tuned", "sm_90", False),
+        ("float32", "tf32", "sm_90", True),
+        ("float64", "tf32", "sm_90", False),
+        ("float16", "tuned", "gfx942", True),
+        ("float16", "tuned", "sm_75", False),
+    ],
+)
+def test_tensor_cores_are_for_halves_and_for_tf32_on_request(dtype, variant, architecture, tensor_cores):
+    with px.labelled(0):
+        y = px.placeholder(dtype, (4, 8)) @ px.constant(np.ones((8, 3)), dtype)
+    steps = run_time_order(simplify([y], Target.virtual(architecture), {0: variant}))
+    [call] = [t for t in steps if t.op == "custom"]
+    assert call.params["parameters"] == (("tensor_cores", tensor_cores),)
+    assert [x.dtype.name for x in call.inputs[:2]] == [dtype, dtype]
+
+
+def test_what_is_listed_as_the_hosts_work_is_what_the_passes_leave_there():
+    t = Trace()
+    for family in (prim_cases.elementwise, prim_cases.movement, prim_cases.reductions):
+        family(t)
+    listed = {name: host_work([y]) for name, y in t.results.items()}
+    for name, y in t.results.items():
+        calls = [x for x in run_time_order(simplify([y], Target.virtual("sm_90"))) if x.op == "custom"]
+        assert bool(listed[name]) == any(len(x.params["on_host"]) == len(x.inputs) for x in calls), name
+    assert (listed["scatter add"], listed["fmod"], listed["pow"]) == (("scatter",), ("fmod",), ())

@@ -6,7 +6,6 @@ import sys
 from contextlib import closing
 
 import pytest
-import torch
 from helpers import porttui
 from max.driver import accelerator_count
 
@@ -92,7 +91,7 @@ def test_doctor_tries_each_tool(tmp_path):
     checks = {check["name"]: check for check in porttui(tmp_path, "doctor", "--json").json["checks"]}
     assert all(checks[name]["ok"] for name in ("MAX", "PyTorch", "C compiler", "Mojo", "nsys", "ncu"))
     assert "records NVTX ranges" in checks["nsys"]["detail"]
-    gpu, has_one = checks["GPU"], accelerator_count() > 0 and torch.cuda.is_available()
+    gpu, has_one = checks["GPU"], accelerator_count() > 0
     assert (gpu["ok"], bool(gpu["hint"]), gpu["required"]) == (has_one, not has_one, False)
     assert ("MAX finds none" in gpu["detail"]) == (accelerator_count() == 0)
 

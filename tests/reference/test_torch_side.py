@@ -10,6 +10,7 @@ import pytest
 import torch
 from onnx_models import normal
 
+from porttui import progress
 from porttui.checking.compare import compare
 from porttui.errors import PorttuiError
 from porttui.graph.model import Model
@@ -255,7 +256,12 @@ def test_a_signature_has_absent_inputs_and_defaults():
     assert arguments(model.nodes[0], 11)[1] == Argument("axis", "attribute", value=1)
 
 
-def test_a_missing_gpu_is_a_missing_tool():
+def test_with_no_gpu_in_sight_pytorch_takes_the_cpu_and_says_so(monkeypatch):
+    events = []
+    monkeypatch.setattr(progress, "_listeners", [events.append])
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert torch_device("gpu").type == "cpu" and "run on the CPU" in events[0]["text"]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     with pytest.raises(PorttuiError, match="gpu:99") as refused:
         torch_device("gpu:99")
     assert refused.value.exit_code == 3

@@ -31,8 +31,8 @@ def build_folder() -> Path:
 
 
 def libraries() -> Path:
-    """The folder of the libraries and ptxas. It is named by their sources, so checkouts can share it."""
-    sources = sorted([*HERE.glob("*.c"), HERE / "runtime.h", HERE / "ptxas"])
+    """The folder of the libraries. It is named by their sources, so checkouts can share it."""
+    sources = sorted([*HERE.glob("*.c"), HERE / "runtime.h"])
     name = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     folder = build_folder() / "lib" / name
     if not folder.exists():
@@ -49,13 +49,21 @@ def libraries() -> Path:
                     Path(scratch, library),
                 ]
                 subprocess.run(command, cwd=HERE, check=True)
-            shutil.copy(HERE / "ptxas", scratch)
             try:
                 Path(scratch).rename(folder)
             except OSError:  # Another process was first.
                 if not folder.exists():
                     raise
     return folder
+
+
+def assembler() -> Path:
+    """Outside the checkout and named by its text, as its path is in the key of all that it compiles."""
+    text = (HERE / "ptxas").read_bytes()
+    path = build_folder() / f"ptxas-{hashlib.sha256(text).hexdigest()[:8]}"
+    if not path.exists():
+        Path(shutil.copy(HERE / "ptxas", path.with_suffix(f".{os.getpid()}"))).replace(path)
+    return path
 
 
 def environment(**settings: object) -> dict[str, str]:
@@ -67,7 +75,7 @@ def environment(**settings: object) -> dict[str, str]:
         **os.environ,
         **{f"STANDIN_{name.upper()}": str(value) for name, value in settings.items()},
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])),
-        "MODULAR_NVPTX_COMPILER_PATH": str(folder / "ptxas"),
+        "MODULAR_NVPTX_COMPILER_PATH": str(assembler()),
         # Its "cubins" are PTX text, and must never be mixed with real ones.
         "MODULAR_CACHE_DIR": str(build / "modular"),
         "MODULAR_DERIVED_PATH": str(build / "modular"),

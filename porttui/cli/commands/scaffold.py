@@ -10,9 +10,14 @@ from porttui.text import plural
 @click.argument("op")
 @click.option("--compose", is_flag=True, help="Write a Python function of MAX ops, in place of Mojo.")
 @click.option("--fuse", is_flag=True, help="Make one kernel of a module, or of the nodes FIRST..LAST.")
-def command(op: str, compose: bool, fuse: bool) -> None:
+@click.option("--scatter", is_flag=True, help="Start from a body that adds to its output with atomics.")
+@click.option("--tiles", is_flag=True, help="Start from a body whose blocks share a tile of memory.")
+def command(op: str, compose: bool, fuse: bool, scatter: bool, tiles: bool) -> None:
     """Create a Mojo kernel for OP. One that exists is never overwritten."""
-    finish(run_job("scaffold", op=op, compose=compose, fuse=fuse), Scaffold, _show)
+    if compose + scatter + tiles > 1:
+        raise click.UsageError("Give only one of --compose, --scatter and --tiles.")
+    pattern = "scatter" if scatter else "tiles" if tiles else None
+    finish(run_job("scaffold", op=op, compose=compose, fuse=fuse, pattern=pattern), Scaffold, _show)
 
 
 def _show(result: Scaffold) -> None:
