@@ -49,7 +49,7 @@ class BuildTooLong(BuildFailed):
 
 def mojo_folder() -> str | None:
     spec = find_spec("mojo")
-    return spec and next(iter(spec.submodule_search_locations or ()), None)
+    return next(iter(spec.submodule_search_locations or ()), None) if spec else None
 
 
 def run_mojo(arguments: Sequence[object]) -> subprocess.CompletedProcess[str]:

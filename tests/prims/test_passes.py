@@ -196,7 +196,7 @@ def test_a_gpu_has_kernels_of_its_own_and_keeps_maxs_as_a_variant():
     ours, theirs = (work(simplify([y, z], gpu, {0: variant})) for variant in ("tuned", "builtin"))
     assert (ours["porttui_gpu_conv"], ours["porttui_gpu_attention"]) == (2, 1)
     assert not {"conv", "matmul", "softmax", "relu", "add"} & ours.keys()
-    assert (theirs["conv"], theirs["matmul"], theirs["max_ops"]) == (1, 1, 1)
+    assert (theirs["conv"], theirs["matmul"], theirs["flash_attention"]) == (1, 1, 1)
     assert work(simplify([y], CPU))["porttui_conv"] == 2
 
 
