@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 schema_of = attrgetter("_schema")
 # How many times a tensor has been written to.
 write_count = attrgetter("_version")
+forward_hooks = attrgetter("_forward_hooks")
 # The dicts that hold a module's own buffers and parameters.
 tensor_holders = attrgetter("_buffers", "_parameters")
 

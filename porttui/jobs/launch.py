@@ -14,8 +14,13 @@ from porttui.records.launch import Launched, LaunchedPort, ModuleRun, ScriptRun
 from porttui.text import plural
 from porttui.worker.client import Job
 
+# The share of the cores that other work may take.
+_BUSY = 0.25
 
-def run(folder: Path, args: Sequence[str] | None = None, parts: Sequence[str] = ()) -> Launched:
+
+def run(
+    folder: Path, args: Sequence[str] | None = None, timeout: float | None = None, parts: Sequence[str] = ()
+) -> Launched:
     """With the project in `folder`, or those in its subfolders, or those in the folders `parts`."""
     projects = _projects(from_home(folder).resolve(), parts)
     first = projects[0]
@@ -23,7 +28,7 @@ def run(folder: Path, args: Sequence[str] | None = None, parts: Sequence[str] = 
     words = list(first.script.args if args is None else args)
     for project in projects:  # An import runs the script, so it cannot wait until the script is running.
         _child("report", project.folder, {})
-    request = {"parts": [str(project.folder) for project in projects], "args": words}
+    request = {"parts": [str(project.folder) for project in projects], "args": words, "timeout": timeout}
     # The ports come last, so that the files that the script leaves are theirs.
     before = read(ScriptRun, _child("script_run", folder, request, is_quiet=True))
     changes = [module.change for module in before.modules]
@@ -31,8 +36,14 @@ def run(folder: Path, args: Sequence[str] | None = None, parts: Sequence[str] = 
     ports = list(map(_compared, projects, before.modules, after.modules))
     answered = sum(port.port.count for port in ports)
     left = sum(reason.count for port in ports for reason in port.unanswered)
-    who = "The ports" if ports[1:] else "The port"
-    net = after.seconds - after.loading_seconds
+    who, total = "The ports" if ports[1:] else "The port", plural(answered + left, "call")
+    summary = f"{who} answered {answered:,} of {total}."
+    if not before.was_stopped and not after.was_stopped:
+        ours, theirs = figure(after.seconds - after.loading_seconds), figure(before.seconds)
+        summary += f" The script took {ours} s, against {theirs} s as it is;"
+        summary += f" loading and compiling added {figure(after.loading_seconds)} s."
+    if is_busy := max(before.busy, after.busy) > _BUSY:
+        progress.notice("The machine was busy with other work, so the times say little. Launch it again.")
     return Launched(
         ok=all(port.port.count for port in ports),
         script=str(first.model),
@@ -43,9 +54,8 @@ def run(folder: Path, args: Sequence[str] | None = None, parts: Sequence[str] = 
         seconds=after.seconds,
         loading_seconds=after.loading_seconds,
         original_seconds=before.seconds,
-        summary=f"{who} answered {answered:,} of {plural(answered + left, 'call')}. "
-        f"The script took {figure(net)} s, plus {figure(after.loading_seconds)} s of loading and compiling; "
-        f"as it is, it took {figure(before.seconds)} s.",
+        is_busy=is_busy,
+        summary=summary,
     )
 
 

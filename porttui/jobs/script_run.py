@@ -1,5 +1,6 @@
 """One of `launch`'s two runs of a script: with the originals, or with the ports in their place."""
 
+import os
 import statistics
 import sys
 import threading
@@ -9,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from porttui import api, progress
+from porttui.compat.pytorch import forward_hooks
 from porttui.errors import PorttuiError
+from porttui.profiling.rounds import machine_seconds, usable_cores
 from porttui.project import Project, load_project
 from porttui.records.launch import Calls, ModuleRun, ScriptRun, Unanswered
 from porttui.reference.scripts.intercepting import Call, Interceptor, clock
 from porttui.reference.scripts.recording import ported_traits
-from porttui.reference.scripts.running import run_script
-from porttui.reference.scripts.snapshots import Traits, content, first_difference, identity, traits
+from porttui.reference.scripts.running import outside_the_limit, run_script
+from porttui.reference.scripts.snapshots import Traits, content, differences, identity, traits
 
 # How many calls came before the script changed the module, and what it changed.
 Change = tuple[int, str]
@@ -29,26 +32,26 @@ class _Original:
         self.seconds: list[float] = []
         # Spent here on other things than the calls.
         self.overhead = 0.0
-        self._left: Traits | None = None
-        self._change: Change | None = None
+        self._left: Traits = {}
+        self._changed: dict[str, int] = {}
+        # What the calls themselves write. A port reads that anew on each call, so the script may reset it.
+        self._state: set[str] = set()
 
     def answer(self, call: Call, interceptor: Interceptor) -> Any:
-        entered = clock()
-        if (
-            self._left
-            and not self._change
-            and (name := first_difference(self._left, traits(call.module, identity)))
-        ):
-            self._change = len(self.seconds), name
+        entered, found = clock(), traits(call.module, identity)
+        for name in differences(self._left or found, found):
+            self._changed.setdefault(name, len(self.seconds))
         started = clock()
         result = call.proceed()
         self.seconds.append(clock() - started)
         self._left = traits(call.module, identity)
+        self._state.update(differences(found, self._left))
         self.overhead += clock() - entered - self.seconds[-1]
         return result
 
     def result(self) -> ModuleRun:
-        return ModuleRun(self.project.name, _calls(self.seconds), [], {}, self._change)
+        changes = [(index, name) for name, index in self._changed.items() if name not in self._state]
+        return ModuleRun(self.project.name, _calls(self.seconds), [], {}, min(changes, default=None))
 
 
 class _Ported:
@@ -88,11 +91,16 @@ class _Ported:
 
     def _load(self, call: Call) -> None:
         started = clock()
-        if name := first_difference(self._traits, traits(call.module, content)):
-            self._ended = "differs", f"its `{name}` is not as it was when it was ported"
+        if names := differences(self._traits, traits(call.module, content)):
+            self._ended = "differs", f"its `{names[0]}` is not as it was when it was ported"
         else:
-            self._port = api.load(self.project.folder)
-            progress.step(f"running {self.project.model.name} with the ports")
+            with outside_the_limit():
+                self._port = api.load(self.project.folder)
+            if any(map(forward_hooks, call.module.modules())):
+                progress.notice(
+                    f"{call.site.name} has forward hooks. A port keeps their results, but does not call them."
+                )
+            progress.step(f"running {self.project.model.name}, with the port of {call.site.name}")
         self.overhead += clock() - started
 
     def result(self) -> ModuleRun:
@@ -106,7 +114,11 @@ def _calls(seconds: list[float]) -> Calls:
 
 
 def run(
-    folder: Path, parts: Sequence[str], args: Sequence[str], changes: Sequence[Change | None] | None = None
+    folder: Path,
+    parts: Sequence[str],
+    args: Sequence[str],
+    timeout: float | None,
+    changes: Sequence[Change | None] | None = None,
 ) -> ScriptRun:
     """With the ports, if given the `changes` that the run without them saw."""
     projects = [load_project(Path(part)) for part in parts]
@@ -124,15 +136,23 @@ def run(
 
     first, interceptor = projects[0], Interceptor(handle)
     assert first.script is not None
-    progress.step(f"running {first.model.name} {'as it is' if changes is None else 'with the ports'}")
-    sys.dont_write_bytecode = True
-    started = clock()
-    with interceptor.installed():
-        run_script(first.model, args, first.script.folder)
-    seconds, overhead = clock() - started, sum(side.overhead for side in sides)
-    results = [side.result() for side in sides]
-    return (
-        ScriptRun(seconds - overhead, 0.0, results)
-        if changes is None
-        else ScriptRun(seconds, overhead, results)
+    until = f"for at most {timeout:g} s" if timeout else "to its end"
+    progress.step(
+        f"running {first.model.name} {until}, {'as it is' if changes is None else 'with the ports'}"
     )
+    sys.dont_write_bytecode = True
+    started, others = clock(), _others_seconds()
+    with interceptor.installed():
+        stopped = run_script(first.model, args, first.script.folder, timeout)
+    seconds, overhead = clock() - started, sum(side.overhead for side in sides)
+    busy = (_others_seconds() - others) / seconds / usable_cores()
+    if stopped:
+        progress.notice(f"{first.model.name} {stopped}.")
+    loading = 0.0 if changes is None else overhead
+    return ScriptRun(
+        seconds - overhead + loading, loading, [side.result() for side in sides], bool(stopped), busy
+    )
+
+
+def _others_seconds() -> float:
+    return machine_seconds() - sum(os.times()[:4])

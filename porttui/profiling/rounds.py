@@ -79,7 +79,7 @@ class _Process:
         self._replies.close()
 
 
-def _machine_seconds() -> float:
+def machine_seconds() -> float:
     """CPU time spent by anyone, other virtual machines included, on the cores that we may use."""
     cores = psutil.cpu_times(percpu=True)
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
@@ -113,7 +113,7 @@ def run_rounds(request: Json) -> Json:
             running.append(process)
 
         def others() -> float:
-            return _machine_seconds() - sum(process.cpu_seconds() for process in running)
+            return machine_seconds() - sum(process.cpu_seconds() for process in running)
 
         began, before = time.monotonic(), others()
         for index in range(request["rounds"]):

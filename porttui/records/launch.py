@@ -35,6 +35,9 @@ class ScriptRun(Record):
     # Of that, on loading and compiling the ports.
     loading_seconds: float
     modules: list[ModuleRun]
+    was_stopped: bool
+    # The share of our cores that other work took meanwhile.
+    busy: float
 
 
 class LaunchedPort(Record):
@@ -66,4 +69,5 @@ class Launched(Record):
     seconds: float
     loading_seconds: float
     original_seconds: float
+    is_busy: bool
     summary: str

@@ -8,12 +8,18 @@ from porttui.records.launch import Calls, Launched, LaunchedPort
 
 @project_command("launch")
 @click.argument("args", metavar="[-- ARGS]", nargs=-1)
-def command(args: tuple[str, ...]) -> None:
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.IntRange(1, 10**7),
+    help="Stop each run after this long, for a script that never ends.",
+)
+def command(args: tuple[str, ...], timeout: int | None) -> None:
     """Run the project's script with the ports in place of its modules, and time it.
 
     It runs twice: as it is, and then with the ports. ARGS replace the arguments that init was given.
     """
-    finish(run_job("launch", args=args or None), Launched, _show)
+    finish(run_job("launch", args=args or None, timeout=timeout), Launched, _show)
 
 
 def _median(calls: Calls) -> str:

@@ -3,10 +3,12 @@
 import contextlib
 import os
 import random
+import signal
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 from unittest import mock
 
@@ -16,14 +18,17 @@ import torch
 from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.reference.custom_ops import user_code_error
+from porttui.reference.watching import is_users
+
+_AGAIN_SECONDS = 0.5
 
 
 class Stop(BaseException):
     """Ends a script early. Its own `except Exception` does not catch this."""
 
 
-def run_script(file: Path, args: Sequence[str], folder: Path) -> Stop | None:
-    """In the working directory `folder`. Returns what stopped it, unless it ran to its end."""
+def run_script(file: Path, args: Sequence[str], folder: Path, seconds: float | None = None) -> str | None:
+    """In the working directory `folder`. Says so if it had to be stopped after `seconds`."""
     if not folder.is_dir():
         hint = "Set `folder` under [script] in port.toml."
         raise PorttuiError(f"{folder}, where {file.name} is to run, is not a folder.", hint)
@@ -37,10 +42,10 @@ def run_script(file: Path, args: Sequence[str], folder: Path) -> Stop | None:
     torch.manual_seed(0)
     progress.if_killed(f"{file} ended its process", "Check that Python runs it by itself.")
     try:
-        with _as_main(main, args, folder), _torch_settings_kept():
+        with _as_main(main, args, folder), _torch_settings_kept(), _limited(file, seconds):
             exec(compile(file.read_bytes(), file, "exec"), vars(main))
     except Stop as stop:
-        return stop
+        return str(stop) or None
     except SystemExit as ending:
         if ending.code not in (0, None):
             how = f"status {ending.code}" if isinstance(ending.code, int) else repr(str(ending.code))
@@ -54,6 +59,34 @@ def run_script(file: Path, args: Sequence[str], folder: Path) -> Stop | None:
     finally:
         progress.if_killed(None)
     return None
+
+
+@contextlib.contextmanager
+def _limited(file: Path, seconds: float | None) -> Iterator[None]:
+    """By a signal, which also ends a wait. It comes again, as a bare `except` may swallow one."""
+
+    def ring(number: int, frame: FrameType | None) -> None:
+        stack = traceback.extract_stack(frame)
+        if any(entry.filename == str(file) for entry in stack):
+            *_, last = (e for e in stack if e.filename == str(file) or is_users(Path(e.filename)))
+            raise Stop(f"was stopped after {seconds:g} s, at {last.filename}:{last.lineno}")
+
+    with contextlib.ExitStack() as undo:
+        if seconds:
+            undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, ring))
+            undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+            signal.setitimer(signal.ITIMER_REAL, seconds, _AGAIN_SECONDS)
+        yield
+
+
+@contextlib.contextmanager
+def outside_the_limit() -> Iterator[None]:
+    """For porttui's own work while a script runs."""
+    left = signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *left)
 
 
 @contextlib.contextmanager

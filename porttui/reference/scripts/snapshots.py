@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from porttui.compat.pytorch import write_count
 
 T = TypeVar("T")
-# By the path of each weight, buffer and plain attribute.
+# By the path of each weight, buffer and attribute.
 Traits = dict[str, str]
 _PLAIN = (bool, int, float, str, type(None))
 _MOST_ITEMS = 256
@@ -67,28 +67,22 @@ def identity(tensor: torch.Tensor) -> str:
 
 
 def traits(net: torch.nn.Module, describe: Callable[[torch.Tensor], str]) -> Traits:
-    found: Traits = {}
-
-    def note(name: str, value: Any, depth: int) -> None:
+    def described(value: Any, depth: int) -> str:
         if isinstance(value, torch.Tensor):
-            found[name] = describe(value)
-        elif isinstance(value, _PLAIN):
-            found[name] = repr(value)
-        elif isinstance(value, list | tuple | dict) and depth < 3 and len(value) <= _MOST_ITEMS:
+            return describe(value)
+        if isinstance(value, list | tuple | dict) and depth and len(value) <= _MOST_ITEMS:
             items = value.items() if isinstance(value, dict) else enumerate(value)
-            for key, item in items:
-                if isinstance(key, str | int) and not str(key).startswith("_"):
-                    note(f"{name}.{key}", item, depth + 1)
+            # A configuration's private keys, such as the path that it was read from, change no result.
+            public = [(k, x) for k, x in items if isinstance(k, str | int) and not str(k).startswith("_")]
+            return str([(key, described(item, depth - 1)) for key, item in public])
+        return repr(value) if isinstance(value, _PLAIN) else type(value).__name__
 
-    for name, tensor in (*net.named_parameters(), *net.named_buffers()):
-        found[name] = describe(tensor)
+    found = {name: describe(tensor) for name, tensor in (*net.named_parameters(), *net.named_buffers())}
     for path, module in net.named_modules():
         for name in vars(module).keys() - _TORCHS_OWN:
-            note(f"{path}.{name}" if path else name, vars(module)[name], 0)
+            found[f"{path}.{name}" if path else name] = described(vars(module)[name], 3)
     return found
 
 
-def first_difference(before: Traits, after: Traits) -> str | None:
-    if before == after:
-        return None
-    return min(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+def differences(before: Traits, after: Traits) -> list[str]:
+    return sorted({name for name, _ in before.items() ^ after.items()})

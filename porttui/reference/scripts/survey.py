@@ -1,12 +1,8 @@
 """Run a script once: time its modules, and record the first calls of those that may be chosen."""
 
-import signal
-import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from porttui import progress
@@ -16,8 +12,7 @@ from porttui.project.settings import CALLS
 from porttui.records.project import CalledModule
 from porttui.reference.scripts.intercepting import Call, Interceptor, Site, clock, has_tensor
 from porttui.reference.scripts.recording import Recording, recorded_by
-from porttui.reference.scripts.running import Stop, run_script
-from porttui.reference.watching import is_users
+from porttui.reference.scripts.running import outside_the_limit, run_script
 from porttui.text import did_you_mean
 
 # Each holds a copy of a module. One that is chosen and has none is recorded by running the script again.
@@ -56,12 +51,13 @@ class Survey:
         # Seconds inside modules, and seconds of our own work inside them.
         self._total = self._copying = 0.0
         self._interceptor = Interceptor(self._handle)
-        with recorded_by(self._interceptor, project), self._limited(seconds):
-            stop = run_script(project.model, project.script.args, project.script.folder)
+        progress.step(f"running {self._file.name}, for at most {seconds:g} s")
+        with recorded_by(self._interceptor, project):
+            stopped = run_script(project.model, project.script.args, project.script.folder, seconds)
         self._ranked = sorted(
             (t for t in self._timed.values() if t.is_portable), key=lambda t: (t.is_driver, -t.seconds)
         )
-        self._judge(f"was stopped after {seconds:g} s{stop}" if stop else None)
+        self._judge(stopped)
 
     def _judge(self, stopped: str | None) -> None:
         if self._ranked and stopped:
@@ -76,25 +72,6 @@ class Survey:
                 f"Its own arguments go after `--`. If it only defines the model, write "
                 f"{self._file.name}:FUNCTION, where the function returns (module, example_inputs).",
             )
-
-    @contextmanager
-    def _limited(self, seconds: float) -> Iterator[None]:
-        """By a signal, which also ends a wait. It comes again, as a bare `except` may swallow one."""
-
-        def tick(number: int, frame: FrameType | None) -> None:
-            stack = traceback.extract_stack(frame)
-            if any(f.filename == str(self._file) for f in stack):
-                own = [f for f in stack if is_users(Path(f.filename))] or stack
-                raise Stop(f", at {own[-1].filename}:{own[-1].lineno}")
-
-        progress.step(f"running {self._file.name}, for at most {seconds:g} s")
-        previous = signal.signal(signal.SIGALRM, tick)
-        signal.setitimer(signal.ITIMER_REAL, seconds, 0.5)
-        try:
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, previous)
 
     def _handle(self, call: Call) -> Any:
         if (timed := self._timed.get(call.site)) is None:
@@ -134,7 +111,7 @@ class Survey:
     @contextmanager
     def _untimed(self) -> Iterator[None]:
         started = clock()
-        with self._interceptor.paused():
+        with self._interceptor.paused(), outside_the_limit():
             yield
         self._copying += clock() - started
 
