@@ -10,9 +10,6 @@ from max.dtype import DType
 from ..drivers import failed_copy
 from .tensor import Array, Type, dtype_named
 
-# A panel of weights is one cache line.
-_ALIGNMENT = 64
-
 
 @cache
 def device_named(name: str) -> Device:
@@ -63,12 +60,3 @@ def to_array(buffer: Buffer) -> Array:
     if dtype.name == "bfloat16":
         return np.from_dlpack(buffer.view(DType.uint16, shape)).view(dtype)
     return np.from_dlpack(buffer)
-
-
-def aligned(array: Array) -> Array:
-    """A packed copy that starts on a cache line."""
-    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % _ALIGNMENT
-    copy = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy

@@ -8,7 +8,7 @@ from .in_numpy import evaluate
 from .passes.rewriting import run_time_order
 from .program import Program, Step, step_of
 from .seeds import SEED
-from .tensor import Tensor, Type
+from .tensor import Tensor, Type, is_fixed
 
 
 class Slot(NamedTuple):
@@ -61,7 +61,8 @@ class Schedule:
 
 def _is_inlined(t: Tensor) -> bool:
     """Scalars and sizes are compiled in. Weights are inputs, so that new weights need no new compile."""
-    return t.dtype.name != "bfloat16" and (t.size == 1 or (t.dtype.kind == "i" and 0 < t.size <= 64))
+    is_small = t.size == 1 or (t.dtype.kind == "i" and 0 < t.size <= 64)
+    return t.dtype.name != "bfloat16" and is_small and is_fixed(t)
 
 
 def whole_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Schedule:

@@ -15,6 +15,8 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 DTYPES = {*FLOATS, "bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))}
+# A panel of weights is one cache line.
+_ALIGNMENT = 64
 
 _labels: ContextVar[tuple[int, ...]] = ContextVar("labels", default=())
 
@@ -41,6 +43,15 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
         dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
         return dtype
+
+
+def aligned(array: Array) -> Array:
+    """A packed copy that starts on a cache line."""
+    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    copy = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -158,6 +169,11 @@ def stored(load: Callable[[], Array], dtype: DTypeLike, shape: Iterable[int]) ->
     tensor = Tensor("constant", (), dtype, shape)
     tensor.data = load
     return tensor
+
+
+def is_fixed(t: Tensor) -> bool:
+    """Whether it is a constant that no other checkpoint changes, so that a graph may depend on its value."""
+    return t.is_constant and not any(getattr(x.data, "is_replaceable", False) for x in in_order([t]))
 
 
 def constant(value: Any, dtype: DTypeLike | None = None) -> Tensor:

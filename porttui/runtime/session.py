@@ -16,14 +16,14 @@ from .. import prims as px
 from .. import progress
 from ..drivers import has_cublas
 from ..errors import CHECK_FAILED, MISSING_TOOL, PorttuiError
-from ..prims.buffers import aligned, device_named, to_array, to_buffer, type_of
+from ..prims.buffers import device_named, to_array, to_buffer, type_of
 from ..prims.generic import op_by_op
 from ..prims.in_numpy import evaluate
 from ..prims.passes import simplify
 from ..prims.passes.rewriting import inputs_of
 from ..prims.program import Program, source_files
 from ..prims.schedule import whole_graph
-from ..prims.tensor import Array, Tensor
+from ..prims.tensor import Array, Tensor, aligned
 from ..targets import Target
 from ..text import plural
 from ..toolchain import KERNEL_LIBRARY

@@ -104,8 +104,9 @@ def _winograd_filters(filters: Tensor) -> Tensor:
     scales = [math.prod(a - b for b in WINOGRAD_POINTS if b != a) for a in WINOGRAD_POINTS]
     rows = [[a**k / scale for k in range(3)] for a, scale in zip(WINOGRAD_POINTS, scales, strict=True)]
     one_axis = np.array([*rows, [0, 0, 1]])
-    taps = reshape(transpose(filters, (1, 2, 0)), (9, -1))
-    return reshape(constant(np.kron(one_axis, one_axis), np.float32) @ taps, (36, -1, filters.shape[0]))
+    # A small product for each channel: one large one wakes BLAS's threads, which spin while MAX starts.
+    points = constant(np.kron(one_axis, one_axis), np.float32) @ transpose(filters, (2, 1, 0))
+    return transpose(points, (1, 0, 2))
 
 
 def _is_depthwise(product: Tensor) -> bool:

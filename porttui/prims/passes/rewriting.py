@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ..in_numpy import evaluate
-from ..tensor import Tensor, in_order, labelled
+from ..tensor import Tensor, in_order, is_fixed, labelled
 
 # Given a tensor whose inputs are rewritten, and how often each is used, gives its replacement or None.
 Rule = Callable[[Tensor, Counter[Tensor]], Tensor | None]
@@ -75,12 +75,12 @@ def function_of(t: Tensor) -> str | None:
 
 def number_in(t: Tensor) -> float | None:
     """The value of a one-element constant."""
-    return float(evaluate([t])[0].reshape(())) if t.is_constant and t.size == 1 else None
+    return float(evaluate([t])[0].reshape(())) if t.size == 1 and is_fixed(t) else None
 
 
 def is_all(t: Tensor, value: float) -> bool:
     """Whether it is a constant with this value everywhere."""
-    return t.is_constant and bool((evaluate([t])[0] == value).all())
+    return is_fixed(t) and bool((evaluate([t])[0] == value).all())
 
 
 def is_number(t: Tensor, number: float) -> bool:
