@@ -11,7 +11,7 @@ from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
 from porttui.importing.pixels import MODES, read_pixels, resized
 from porttui.importing.specs import InputSpec, Specs
-from porttui.project.settings import ImageSettings
+from porttui.media.settings import ImageSettings
 from porttui.text import plural
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")

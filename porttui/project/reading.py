@@ -10,16 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from porttui.errors import PorttuiError
-from porttui.project.settings import (
-    FILE_NAME,
-    FORMAT,
-    MAX_CALLS,
-    USES,
-    ImageSettings,
-    OpChoice,
-    Project,
-    Script,
-)
+from porttui.media.settings import FEEDS, LAYOUTS, ImageSettings, VideoSettings
+from porttui.project.settings import FILE_NAME, FORMAT, MAX_CALLS, USES, OpChoice, Project, Script
 from porttui.project.trust import require_consent
 from porttui.text import did_you_mean
 from porttui.variants import OP_VARIANTS
@@ -182,7 +174,7 @@ class _Reader:
             raise self.fail(
                 "format", f"format {version} is newer than this porttui reads", "Upgrade porttui."
             )
-        self.table(FILE_NAME, document, ("format", "model", "script", "images", "run", "ops"))
+        self.table(FILE_NAME, document, ("format", "model", "script", "images", "video", "run", "ops"))
         model = self.table(
             "model",
             document.get("model", {}),
@@ -213,6 +205,7 @@ class _Reader:
             stand_ins=self.stand_ins(self.typed("stand_ins", model.get("stand_ins", {}), dict), ""),
             tolerance=self.optional(model, "tolerance", self.positive),
             images=self.images(document.get("images", {})),
+            video=self.video(document.get("video", {})),
             device=self.device(run.get("device", "cpu")),
             precision=self.word("precision", run.get("precision", "f32"), ("f32", "tf32")),
             nsys=self.optional(run, "nsys", self.path),
@@ -264,12 +257,41 @@ class _Reader:
         return axes
 
     def images(self, value: object) -> ImageSettings:
-        table = self.table("images", value, ("resize", "scale", "mean", "std"))
+        keys = ("resize", "scale", "mean", "std", "channels", "layout", "output_range")
+        table = self.table("images", value, keys)
+        layouts = tuple(map(str.lower, LAYOUTS))
         return ImageSettings(
             resize=self.typed("resize", table.get("resize", False), bool),
             scale=self.optional(table, "scale", self.positive),
             mean=tuple(self.number("mean", item) for item in self.listed(table.get("mean", 0))),
             std=tuple(self.positive("std", item) for item in self.listed(table.get("std", 1))),
+            channels=self.word("channels", table.get("channels", "rgb"), ("rgb", "bgr")),
+            layout=self.optional(table, "layout", lambda key, value: self.word(key, value, layouts).upper()),
+            output_range=self.optional(table, "output_range", self.ends),
+        )
+
+    def ends(self, key: str, value: object) -> tuple[float, ...]:
+        ends = tuple(self.number(key, item) for item in self.listed(value))
+        if len(ends) != 2 or ends[0] == ends[1]:
+            raise self.fail(key, f"`{key}` must be two different numbers", f"Write: {key} = [-1, 1]")
+        return ends
+
+    def whole(self, key: str, value: object, least: int) -> int:
+        if type(value) is not int or not least <= value <= 1000:
+            raise self.fail(key, f"`{key}` must be a whole number from {least} to 1000", value=value)
+        return value
+
+    def video(self, value: object) -> VideoSettings:
+        table = self.table("video", value, ("feed", "frames", "output", "state", "time", "factor", "overlap"))
+        state = self.typed("state", table.get("state", {}), dict)
+        return VideoSettings(
+            feed=self.optional(table, "feed", lambda key, value: self.word(key, value, FEEDS)),
+            frames=tuple(self.typed("frames", name, str) for name in self.listed(table.get("frames", []))),
+            output=self.optional(table, "output", lambda key, value: self.typed(key, value, str)),
+            state={name: self.typed(name, source, str) for name, source in state.items()},
+            time=self.optional(table, "time", lambda key, value: self.typed(key, value, str)),
+            factor=self.whole("factor", table.get("factor", 2), 2),
+            overlap=self.whole("overlap", table.get("overlap", 0), 0),
         )
 
     def device(self, value: object) -> str:

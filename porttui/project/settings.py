@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from porttui.files import write_atomically
+from porttui.media.settings import ImageSettings, VideoSettings
 
 FILE_NAME = "port.toml"
 # In each kernel's folder.
@@ -25,17 +26,6 @@ class OpChoice:
     lowering: Path | None = None
     tolerance: float | None = None
     variant: str | None = None
-
-
-@dataclass(frozen=True)
-class ImageSettings:
-    """The `[images]` table: pixels become `(pixel * scale - mean) / std`."""
-
-    resize: bool = False
-    # By default 1/255, or 1/65535 for 16 bits.
-    scale: float | None = None
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
 
 
 @dataclass(frozen=True)
@@ -71,7 +61,8 @@ class Project:
     stand_ins: dict[str, str] = field(default_factory=dict)
     # For the model's outputs.
     tolerance: float | None = None
-    images: ImageSettings = ImageSettings()
+    images: ImageSettings = field(default_factory=ImageSettings)
+    video: VideoSettings = field(default_factory=VideoSettings)
     device: str = "cpu"
     # Of float32 products on a GPU: "f32" or "tf32".
     precision: str = "f32"
