@@ -110,10 +110,7 @@ def packages(models, work):
 
 def sizes(models, work):
     fresh(work)
-    weights = [
-        *work.glob("fresh/**/*_max/weights.safetensors"),
-        *work.glob("fresh/**/*_max/**/constants.bin"),
-    ]
+    weights = list(work.glob("fresh/**/*_max/weights.safetensors"))
     print(f"MAX and the packages, less weights: {megabytes(work / 'fresh') - megabytes(*weights):.0f} MB")
     python = environment(work / "with-torch", f"torch=={version('torch').partition('+')[0]}", "numpy")
     build = run(python, "-c", "import torch; print(torch.__version__)").strip()

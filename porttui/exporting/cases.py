@@ -1,5 +1,7 @@
 """The self-test's inputs, and what the original model gives for them."""
 
+import contextlib
+
 import numpy as np
 
 from porttui import progress
@@ -12,8 +14,10 @@ from porttui.running.checked import reference_cases
 from porttui.running.dynamic import port_for
 from porttui.standalone.cases import SelfTestCase
 
+_LARGE_SIDE = 128
 
-def selftest_cases(port: Port) -> tuple[list[SelfTestCase], str]:
+
+def selftest_cases(port: Port, exported: Port) -> tuple[list[SelfTestCase], str]:
     """Those of `run`, then other sizes of the dynamic dimensions. Also, what the reference is."""
     from porttui.reference.original import load_original
 
@@ -45,4 +49,17 @@ def selftest_cases(port: Port) -> tuple[list[SelfTestCase], str]:
             if set(sizes.values()) != {1}:
                 listed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
                 progress.notice(f"The original does not run at {listed}, so the self-test leaves that out.")
+    sides = {n: size for n, size in example_sizes(exported.project, model).items() if n not in example}
+    if sides:
+        # Another shape of picture, which is small if the example is large.
+        is_large = max(sides.values()) > _LARGE_SIDE
+        sizes = {}
+        for name, size in sides.items():
+            side = "picture_width" if "width" in name else "picture_height"
+            times = 3 if "width" in name else 2
+            sizes[name] = size * 64 * times // sides[side] if is_large else size * times
+        inputs = resized(exported.project, model.inputs, example | sizes)
+        # onnxruntime runs a file of fixed shapes at no other.
+        with contextlib.suppress(PorttuiError):
+            cases.append(case(inputs, original(inputs), port_for(exported, inputs).model))
     return cases, original.label

@@ -2,13 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors.numpy import save_file
 
+from porttui.exporting.folding import folding_source
 from porttui.exporting.library import kernels_named, lowering_sources, ops_source
 from porttui.exporting.source import model_source
 from porttui.exporting.statements import Translator
@@ -16,6 +18,7 @@ from porttui.graph.model import Arrays
 from porttui.graph.nodes import op_name, origin, static_shape, used_values
 from porttui.importing.dynamic import example_sizes
 from porttui.importing.inference import dims_of
+from porttui.lowerings import Lowering
 from porttui.planning.port import Port
 from porttui.prims.tensor import DTYPES
 from porttui.running import Hybrid
@@ -26,7 +29,7 @@ from porttui.standalone.files import FORMAT, seal
 from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, TEMPLATES, versions
 
 # Copied unchanged into every package.
-_SHIPPED = ["prims/**/*.py", "runtime/*.py", "standalone/*.py"]
+_SHIPPED = ["media/*.py", "prims/**/*.py", "runtime/*.py", "standalone/*.py"]
 _SHIPPED += [
     f"checking/{name}.py" for name in ("__init__", "blocks", "compare", "limits", "noise", "wording")
 ]
@@ -48,10 +51,10 @@ def copy_file(source: Path, path: Path) -> None:
     shutil.copyfile(source, path)
 
 
-def _kernels_of_primitives(port: Port) -> set[str]:
+def _kernels_of_primitives(port: Port, any_size: bool) -> set[str]:
     """Those that either build calls; all that the primitives name, if other sizes or devices may differ."""
     named = kernels_named(file.read_text("utf-8") for file in (PACKAGE / "prims").rglob("*.py"))
-    if port.project.dynamic or port.project.device != "cpu" or not all(map(port.is_static, port.plan)):
+    if any_size or port.project.device != "cpu" or not all(map(port.is_static, port.plan)):
         return named
     called = {"primitives"}
     for mode in MODES:
@@ -61,37 +64,64 @@ def _kernels_of_primitives(port: Port) -> set[str]:
     return named & called
 
 
-def write_code(package: Path, port: Port, exported: Port) -> Arrays:
-    """`exported` is `port` with its dynamic dimensions open. Returns the weights that the code names."""
+class PortCode(NamedTuple):
+    # Those that model.py names.
+    weights: Arrays
+    # For the manifest.
+    checkpoint: dict[str, Any]
+    lowerings: list[Lowering]
+    kernels: set[str]
+
+
+def part_folder(package: Path, part: str) -> Path:
+    return package / "parts" / part if part else package
+
+
+def write_code(package: Path, port: Port, exported: Port, part: str = "") -> PortCode:
+    """One port's own files. `exported` is `port` with its dynamic dimensions open."""
     readers = {
         (op_name(node), origin(node).module)
         for node, placement in port.plan.items()
         if placement.is_dynamic
         and (node.op_type in _READERS or all(static_shape(value) is not None for value in used_values(node)))
     }
-    translator = Translator(exported, readers)
-    write_text(package / "model.py", model_source(exported, translator))
-    write_text(package / "ops.py", ops_source(translator.lowerings))
-    lowerings = lowering_sources(translator.lowerings)
+    translator = Translator(exported, readers, part)
+    folder, top = part_folder(package, part), "..." if part else "."
+    write_text(folder / "model.py", model_source(exported, translator, top))
+    named = set(translator.weights)
+    folding, checkpoint = folding_source(exported, translator, top)
+    if folding:
+        write_text(folder / "folding.py", folding)
+    write_text(folder / "ops.py", ops_source(translator.lowerings, top))
+    if part:
+        write_text(folder.parent / "__init__.py", '"""The models of the pipeline."""\n')
+        write_text(folder / "__init__.py", "")
+    for extension, name in translator.user_code.folders.items():
+        for file, text in extension.sources.items():
+            write_text(package / "kernels" / name / file, text)
+    # A tensor that is only folded is not shipped: the result is.
+    weights = {
+        name: v.const_value.numpy()
+        for v, name in translator.weights.items()
+        if v.const_value is not None and (v in named or v.name not in translator.checkpoint.names)
+    }
+    kernels = _kernels_of_primitives(port, bool(exported.project.dynamic))
+    return PortCode(weights, checkpoint, list(translator.lowerings), kernels)
+
+
+def write_runtime(package: Path, ports: Sequence[PortCode]) -> None:
+    """What the ports share."""
+    lowerings = lowering_sources(lowering for code in ports for lowering in code.lowerings)
     for name, text in lowerings.items():
         write_text(package / "lowerings" / name, text)
-
-    kernels = kernels_named(lowerings.values()) | _kernels_of_primitives(port)
-    for name in kernels:
+    for name in kernels_named(lowerings.values()).union(*(code.kernels for code in ports)):
         copy_package(KERNEL_LIBRARY / name, package / "kernels" / name)
-    for extension, folder in translator.user_code.folders.items():
-        for name, text in extension.sources.items():
-            write_text(package / "kernels" / folder / name, text)
-
     for pattern in _SHIPPED:
         for file in PACKAGE.glob(pattern):
             if file.name not in SERVER_FILES:
                 copy_file(file, package / file.relative_to(PACKAGE))
     for name in ("__init__.py", "__main__.py", "build.py", "selftest.py"):
         copy_file(TEMPLATES / "export" / f"{name}.tmpl", package / name)
-    return {
-        name: v.const_value.numpy() for v, name in translator.weights.items() if v.const_value is not None
-    }
 
 
 def _save(path: Path, arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,10 +135,12 @@ def _save(path: Path, arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_data(
-    package: Path, exported: Port, weights: Arrays, cases: list[SelfTestCase], reference: str
+    folder: Path, port: Port, exported: Port, code: PortCode, cases: list[SelfTestCase], reference: str
 ) -> dict[str, Any]:
     """Returns the manifest, without its `build`."""
-    project, model = exported.project, exported.model
+    project, model, weights = port.project, exported.model, code.weights
+    dynamic = example_sizes(project, model)
+    sides = {n: size for n, size in example_sizes(exported.project, model).items() if n not in dynamic}
     arrays = {
         f"{index}.{side}.{position}": array
         for index, case in enumerate(cases)
@@ -122,14 +154,21 @@ def write_data(
         for part, array in noise.as_arrays().items()
     }
     inputs = [
-        {"name": name, "dtype": array.dtype.name, "shape": dims_of(value)}
+        {
+            "name": name,
+            "dtype": array.dtype.name,
+            "shape": [sides.get(str(dim), dim) for dim in dims_of(value) or ()],
+            "open_shape": dims_of(value),
+            "example": array.shape,
+        }
         for (name, array), value in zip(model.inputs.items(), model.graph.inputs, strict=True)
     ]
     outputs = []
-    for name, value, example in zip(model.output_names, model.graph.outputs, cases[0].expected, strict=True):
+    values = (model if dynamic else port.model).graph.outputs
+    for name, value, example in zip(model.output_names, values, cases[0].expected, strict=True):
         dims = dims_of(value) or [None] * example.ndim
         shape = [dim if isinstance(dim, int) else None for dim in dims]
-        outputs.append({"name": name, "dtype": example.dtype.name, "shape": shape})
+        outputs.append({"name": name, "dtype": example.dtype.name, "shape": shape, "example": example.shape})
     dtypes = {a.dtype for a in (*weights.values(), *arrays.values())}
     dtypes |= {
         v.dtype.numpy()
@@ -146,8 +185,13 @@ def write_data(
         "device": project.device,
         "inputs": inputs,
         "outputs": outputs,
-        "dynamic": example_sizes(project, model),
+        "dynamic": dynamic,
+        # The sides of pictures, which only `python -m NAME` varies.
+        "open": sides,
+        "images": asdict(project.images),
+        "video": asdict(project.video),
         "needs_ml_dtypes": any(dtype.type.__module__.startswith("ml_dtypes") for dtype in dtypes),
-        "weights": _save(package / "weights.safetensors", weights),
-        "selftest": {"cases": len(cases), "seal": _save(package / "selftest.safetensors", arrays)},
+        "weights": _save(folder / "weights.safetensors", weights),
+        "selftest": {"cases": len(cases), "seal": _save(folder / "selftest.safetensors", arrays)},
+        "checkpoint": code.checkpoint,
     }

@@ -17,8 +17,9 @@ RECORD = ".porttui-export.json"
 FORMAT = 1
 # A package of one of these names would hide something that it, its server or its build needs.
 _NEEDED = """
-    anyio build click dist exceptiongroup max max_core ml_dtypes modular mojo mojo_compiler msgspec numpy onnx
-    pip porttui psutil rich setuptools starlette taskgroup torch transformers typing_extensions uvicorn
+    PIL anyio av build click dist exceptiongroup max max_core ml_dtypes modular mojo mojo_compiler msgspec
+    numpy onnx pip porttui psutil rich setuptools starlette taskgroup torch transformers typing_extensions
+    uvicorn
 """
 
 
@@ -27,7 +28,7 @@ def check_name(name: str) -> None:
         raise PorttuiError(
             f"{name!a} cannot name a Python package.", "Use letters, digits and _, as in my_model."
         )
-    if name in sys.stdlib_module_names or name.lower() in _NEEDED.split():
+    if name in sys.stdlib_module_names or name.lower() in _NEEDED.lower().split():
         raise PorttuiError(f"A package named {name} would hide the one that exists.", f"Try {name}_max.")
 
 
@@ -52,7 +53,9 @@ def _is_ours(folder: Path, name: str, written: dict[str, list[str]]) -> bool:
     if not path.exists():
         return all(parent.is_dir() or not parent.exists() for parent in path.parents)
     # `python -m NAME.build` rewrites these.
-    is_built = re.fullmatch(r"\w+/compiled/\w+/(build\.json|constants\.bin|graphs\.mef)", name) and written
+    is_built = written and re.fullmatch(
+        r"\w+(/parts/\w+)?/compiled/\w+/(build\.json|constants\.bin|graphs\.mef)", name
+    )
     return path.is_file() and bool(is_built or file_digest(path) in written.get(name, ()))
 
 

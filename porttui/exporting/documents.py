@@ -20,31 +20,35 @@ def filled(template: str, **fields: str) -> str:
 
 
 def write_documents(
-    folder: Path, name: str, manifest: dict[str, Any], notes: list[str], serving: str
+    folder: Path, name: str, manifests: dict[str, dict[str, Any]], notes: list[str], serving: str
 ) -> None:
-    """`serving` is the README's section on it, if the package has a server."""
+    """`serving` is the README's section on it, if the package has a server. `manifests` are by part."""
+    manifest = next(iter(manifests.values()))
     rows = [
-        f"| {side[:-1]} | `{remark(x['name'])}` | {x['dtype']} | "
+        f"| {f'{part} {side[:-1]}'.strip()} | `{remark(x['name'])}` | {x['dtype']} | "
         f"{' x '.join('?' if size is None else str(size) for size in x['shape']) or 'scalar'} |"
+        for part, own in manifests.items()
         for side in ("inputs", "outputs")
-        for x in manifest[side]
+        for x in own[side]
     ]
-    needs = [f"max=={version('max')}", "numpy>=2.1", *["ml_dtypes>=0.5"] * manifest["needs_ml_dtypes"]]
+    needs = [f"max=={version('max')}", "numpy>=2.1"]
+    needs += ["ml_dtypes>=0.5"] * any(own["needs_ml_dtypes"] for own in manifests.values())
+    parts = "" if "" in manifests else filled("README-parts.md", name=name, parts=", ".join(manifests))
     fields = {
         "name": name,
         "NAME": name.upper(),
-        "model": remark(manifest["model"]),
+        "model": ", ".join(remark(own["model"]) for own in manifests.values()),
         "max": version("max"),
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
         "dependencies": literal(needs),
-        "extras": '\n[project.optional-dependencies]\nserver = ["starlette>=0.47", "uvicorn>=0.34"]\n'
-        * bool(serving),
+        "extras": 'server = ["starlette>=0.47", "uvicorn>=0.34"]\n' * bool(serving),
         "tensors": "\n".join(rows),
         "device": manifest["device"],
         "reference": manifest["reference"],
         "build": _BUILDS[manifest["build"]],
         "notes": "".join(f"- {remark(note, 1000)}\n" for note in notes),
         "serving": serving,
+        "parts": parts,
     }
     for file in ("pyproject.toml", "README.md", "Dockerfile"):
         write_text(folder / file, filled(file, **fields))

@@ -14,13 +14,13 @@ def _module_of(lowering: Lowering) -> str:
     return lowering.__module__.rpartition(".")[2]
 
 
-def ops_source(lowerings: Mapping[Lowering, str]) -> str:
+def ops_source(lowerings: Mapping[Lowering, str], package: str) -> str:
     aliases: dict[str, list[str]] = {}
     for lowering, name in sorted(lowerings.items(), key=lambda item: (_module_of(item[0]), item[1])):
         own = lowering.__name__
         aliases.setdefault(_module_of(lowering), []).append(name if name == own else f"{own} as {name}")
     imports = "".join(
-        f"from .lowerings.{module} import {', '.join(names)}\n" for module, names in aliases.items()
+        f"from {package}lowerings.{module} import {', '.join(names)}\n" for module, names in aliases.items()
     )
     return f'"""The ops that model.py calls."""\n# ruff: noqa: F401\n\n{imports}'
 

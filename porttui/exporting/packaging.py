@@ -4,22 +4,23 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import UNSET
 
 from porttui import progress
 from porttui.errors import CHECK_FAILED, PorttuiError, describe_exit
 from porttui.exporting.cases import selftest_cases
-from porttui.exporting.contents import write_code, write_data, write_text
+from porttui.exporting.contents import part_folder, write_code, write_data, write_runtime, write_text
 from porttui.exporting.destination import move_in, staging
 from porttui.exporting.documents import write_documents
 from porttui.exporting.serving import Serving, write_serving
 from porttui.planning.port import Port
 from porttui.records.export import Build, Package
 from porttui.running.dynamic import compiled_per_size
+from porttui.standalone.files import FORMAT
 from porttui.toolchain import cache_folder
 
 # As `python -m NAME.MODULE` in an environment that has none of these.
@@ -51,74 +52,118 @@ def _failure(module: str, cause: str) -> PorttuiError:
     return PorttuiError(f"The package's {module} failed: {cause}", hint, CHECK_FAILED)
 
 
-def _compile(package: Path, manifest: dict[str, Any], build: str, targets: Sequence[str]) -> None:
-    manifest["build"] = build
-    write_text(package / "manifest.json", json.dumps(manifest, indent=1) + "\n")
-    progress.step(f"compiling the package's {build} build")
-    if not (built := _in_package(package, "build"))["ok"]:
+class Member(NamedTuple):
+    """A port to export."""
+
+    # Its name in a pipeline's package, or "" if it is alone.
+    part: str
+    port: Port
+    # With its dynamic dimensions open.
+    exported: Port
+
+
+def _compile(package: Path, part: str, manifest: dict[str, Any], targets: Sequence[str]) -> None:
+    folder, chosen = part_folder(package, part), ["--part", part] if part else []
+    write_text(folder / "manifest.json", json.dumps(manifest, indent=1) + "\n")
+    progress.step(f"compiling {part or 'the package'}'s {manifest['build']} build")
+    if not (built := _in_package(package, "build", *chosen))["ok"]:
         failure = _failure("build", built["message"])
-        if build == "quick":
+        if manifest["build"] == "quick":
             raise failure
         progress.notice(f"The package uses the quick build, as the optimised one failed. {failure.message}")
-        _compile(package, manifest, "quick", targets)
+        manifest["build"] = "quick"
+        _compile(package, part, manifest, targets)
         return
     for target in targets:
-        if not (package / "compiled" / target).exists():
+        if not (folder / "compiled" / target).exists():
             progress.step(f"compiling for {target}")
-            if not (built := _in_package(package, "build", "--target", target))["ok"]:
+            if not (built := _in_package(package, "build", "--target", target, *chosen))["ok"]:
                 raise _failure("build", built["message"])
 
 
+def _follows_data(port: Port) -> bool:
+    return any(placement.is_dynamic for placement in port.plan.values())
+
+
+def _written(package: Path, members: Sequence[Member], quick: bool) -> dict[str, dict[str, Any]]:
+    """Everything but the builds. Returns the manifests, by part."""
+    manifests, codes = {}, []
+    for part, port, exported in members:
+        cases, reference = selftest_cases(port, exported)
+        progress.step(f"writing {part or 'the package'}")
+        codes.append(code := write_code(package, port, exported, part))
+        manifests[part] = write_data(part_folder(package, part), port, exported, code, cases, reference)
+        is_quick = quick or _follows_data(port) or port.project.dynamic
+        manifests[part]["build"] = "quick" if is_quick else "optimised"
+    write_runtime(package, codes)
+    if "" not in manifests:
+        whole = {"format": FORMAT, "device": members[0].port.project.device, "parts": list(manifests)}
+        write_text(package / "manifest.json", json.dumps(whole, indent=1) + "\n")
+    return manifests
+
+
+def _notes(member: Member) -> list[str]:
+    part, port, exported = member
+    notes = []
+    if _follows_data(port):
+        notes.append("Its shapes or branches depend on the data, so model.py is traced on every call.")
+    if exported.project.dynamic:
+        notes += compiled_per_size(port)
+    return [f"{part}: {note}" if part else note for note in notes]
+
+
 def export(
-    port: Port,
-    exported: Port,
+    members: Sequence[Member],
     destination: Path,
     name: str,
     quick: bool,
     targets: Sequence[str],
     serving: Serving | None,
 ) -> Package:
-    """`exported` is `port` with its dynamic dimensions open. Only a package that passes is written."""
-    follows_data = any(placement.is_dynamic for placement in port.plan.values())
-    build = "quick" if quick or follows_data or port.project.dynamic else "optimised"
-    cases, reference = selftest_cases(port)
+    """Only a package that passes is written."""
     with staging(destination) as staged:
         package = staged / name
-        progress.step("writing the package")
-        manifest = write_data(package, exported, write_code(package, port, exported), cases, reference)
-        section = write_serving(package, manifest, serving) if serving else ""
-        _compile(package, manifest, build, targets)
+        manifests = _written(package, members, quick)
+        section = write_serving(package, manifests[members[0].part], serving) if serving else ""
+        for part, manifest in manifests.items():
+            _compile(package, part, manifest, targets)
         progress.step("running the package's self-test")
         verdict = _in_package(package, "selftest")
 
         builds = [
             Build(file.parent.name, not json.loads(file.read_bytes())["cross_compiled"])
-            for file in sorted(package.glob("compiled/*/build.json"))
+            for file in sorted(part_folder(package, members[0].part).glob("compiled/*/build.json"))
         ]
         untried = (build.target for build in builds if not build.ran)
         notes = [f"The {gpu} build was compiled with no such GPU, and has not been run." for gpu in untried]
-        if follows_data:
-            notes.append("Its shapes or branches depend on the data, so model.py is traced on every call.")
-        if port.project.dynamic:
-            notes += compiled_per_size(port)
+        notes += [note for member in members for note in _notes(member)]
         if match := verdict["match"]:
             for note in notes:
                 progress.notice(note)
-            write_documents(staged, name, manifest, notes, section)
+            write_documents(staged, name, manifests, notes, section)
             move_in(staged, destination)
-    wrote = f"wrote {name} to {port.project.shown(destination)}, and it matches {reference}"
+    reference = " and ".join(dict.fromkeys(manifest["reference"] for manifest in manifests.values()))
+    wrote = f"wrote {name} to {members[0].port.project.shown(destination)}, and it matches {reference}"
+    kinds = {manifest["build"] for manifest in manifests.values()}
     return Package(
         ok=match,
         path=str(destination) if match else None,
         name=name,
-        nodes=port.counts(),
+        nodes=_counts(member.port for member in members),
         fallback=[],
         summary=wrote if match else f"not exported: the package differs from {reference}",
         match=match,
         outputs=verdict["outputs"],
         reference=reference,
-        build=manifest["build"],
+        build=kinds.pop() if len(kinds) == 1 else "partly optimised",
         builds=builds,
-        dynamic=list(manifest["dynamic"]),
+        dynamic=list(dict.fromkeys(size for manifest in manifests.values() for size in manifest["dynamic"])),
         serves=(serving.protocols if serving else []) if match else UNSET,
+        parts=[part for part in manifests if part],
+        any_size=any(manifest["open"] for manifest in manifests.values()),
     )
+
+
+def _counts(ports: Iterable[Port]) -> dict[str, int]:
+    each = [port.counts() for port in ports]
+    return {place: sum(nodes[place] for nodes in each) for place in each[0]}

@@ -31,12 +31,11 @@ from porttui.planning.port import Port
 from porttui.text import numbered
 
 _COLUMNS = 110
-_HEADER = '''"""{title}, as MAX runs it: a function for each module of the original.
+_SUMMARY = """{title}, as MAX runs it: a function for each module of the original.
 
 Calling these functions computes nothing: they record the graph. `w` holds a module's weights, `ops` are
 ONNX's ops, and comments give the original's lines. After an edit, the next `load()` compiles again.
 """
-'''
 _INDEXED = re.compile(r'w\.at\("((?:[\w.]+\.)?)(0|[1-9]\d*)"\)')
 
 
@@ -48,7 +47,8 @@ class _Line(NamedTuple):
     comment: str = ""
 
 
-def model_source(port: Port, translator: Translator) -> str:
+def model_source(port: Port, translator: Translator, package: str = ".", summary: str = _SUMMARY) -> str:
+    """`package` is the relative import of the package's top."""
     graph, statements = port.model.graph, translator.statements()
     used = {value for statement in statements for value in statement.values()}
     sizes = {
@@ -65,9 +65,10 @@ def model_source(port: Port, translator: Translator) -> str:
     lines = [line for name, line in IMPORTS.items() if name in names]
     if helpers := [name for name in HELPERS if name in names]:
         lines.append(f"from .standalone.writing import {', '.join(helpers)}")
+    lines = [line if line == IMPORTS["ops"] else line.replace("from .", f"from {package}") for line in lines]
     groups = itertools.groupby(lines, lambda line: (line.startswith("from ."), "numpy" in line))
     imports = "".join("\n" + "\n".join(group) + "\n" for _, group in groups)
-    return f"{_HEADER.format(title=remark(port.project.name))}{imports}\n\n{body}\n"
+    return f'"""{summary.format(title=remark(port.project.name))}"""\n{imports}\n\n{body}\n'
 
 
 def _unused(stem: str, *taken: Collection[str]) -> str:

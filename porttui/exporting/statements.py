@@ -1,6 +1,7 @@
 """Each node as a call of its lowering, or of the user's kernel."""
 
 import ast
+import copy
 import inspect
 import itertools
 from collections.abc import Mapping
@@ -30,6 +31,7 @@ from porttui.extensions.extension import declared_type
 from porttui.extensions.kernel import NAME_PREFIX
 from porttui.extensions.naming import identifier
 from porttui.graph.nodes import FUSED_DOMAIN, op_name, origin, subgraphs, used_values
+from porttui.importing.folds import checkpoint_of
 from porttui.lowerings import Lowering
 from porttui.lowerings.common import Ints
 from porttui.planning.port import Port
@@ -46,14 +48,16 @@ _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 class Translator:
     """Collects, as it goes, the lowerings, weights and user's code that the statements name."""
 
-    def __init__(self, port: Port, readers: set[tuple[str, str]]) -> None:
+    def __init__(self, port: Port, readers: set[tuple[str, str]], part: str = "") -> None:
         """`readers` holds the op and module of each node that looks at the data."""
         self._port, self._readers = port, readers
         self.lowerings: dict[Lowering, str] = {}
         self.weights: dict[ir.Value, str] = {}
-        self.user_code = UserCode(port)
+        self.user_code = UserCode(port, part)
         self._sizes = Sizes()
-        self._taken = {"__metadata__"}
+        self.checkpoint = checkpoint_of(port.model.onnx)
+        self._folded = {value.name for value in self.checkpoint.folding.graph.outputs}
+        self._taken = {"__metadata__", *self.checkpoint.entries}
         self._owners: dict[ir.Value, list[str]] = {}
         self._modules: set[str] = set()
         for node in port.model.nodes:
@@ -62,6 +66,12 @@ class Translator:
             for value in used_values(node):
                 pairs = zip(self._owners.get(value, path), path, strict=False)
                 self._owners[value] = [a for a, _ in itertools.takewhile(lambda p: p[0] == p[1], pairs)]
+
+    def continued(self, port: Port) -> "Translator":
+        """For another graph of the same package. It adds to this one's lowerings and weights."""
+        other = copy.copy(self)
+        other._port, other._sizes = port, Sizes()
+        return other
 
     def statements(self) -> list[Statement]:
         found = []
@@ -85,10 +95,14 @@ class Translator:
         if (tensor := value.const_value) is None:
             return self._sizes.code_of(value, takes_list) or (value,)
         name = value.name or ""
+        if name in self.checkpoint.names:
+            self.weights[value] = self.checkpoint.names[name]
+            return (value,)
         is_parameter = "." in name and name.rpartition(".")[0] in self._modules
         is_integer = tensor.dtype.is_integer() and tensor.dtype.bitwidth >= 8
         most = _MOST_INTEGERS if is_integer else 4 if len(tensor.shape) == 1 else 1
-        if not is_parameter and tensor.size <= most and (tensor.size or len(tensor.shape) == 1):
+        is_small = tensor.size <= most and (tensor.size or len(tensor.shape) == 1)
+        if is_small and not is_parameter and name not in self._folded:
             array = tensor.numpy()
             if takes_list and is_integer and array.ndim == 1 and array.size:
                 return (Setting(numbers(array), hint),)
@@ -98,7 +112,7 @@ class Translator:
             # A name that an exporter made up is replaced, so that repeated blocks read alike.
             if not (is_parameter or is_within(name, owner)):
                 name = f"{owner}.{'weight' if len(tensor.shape) == 2 else hint}"
-            name = name.encode(errors="replace").decode()
+            name = name.encode(errors="replace").decode() + "_folded" * (name in self.checkpoint.entries)
             self.weights[value] = next(choice for choice in numbered(name) if choice not in self._taken)
             self._taken.add(self.weights[value])
         return (value,)

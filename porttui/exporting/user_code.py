@@ -45,8 +45,8 @@ _OPERATORS = {
 
 
 class UserCode:
-    def __init__(self, port: Port) -> None:
-        self._port = port
+    def __init__(self, port: Port, part: str = "") -> None:
+        self._port, self._prefix = port, f"{part}_" if part else ""
         # Each extension's folder under kernels/.
         self.folders: dict[Extension, str] = {}
         # The dynamic dimensions, as variables.
@@ -54,7 +54,7 @@ class UserCode:
 
     def folder_of(self, extension: Extension) -> str:
         if extension not in self.folders:
-            name = identifier(extension.folder.name)
+            name = self._prefix + identifier(extension.folder.name)
             while name in self.folders.values() or (KERNEL_LIBRARY / name).exists():
                 name += "_own"
             self.folders[extension] = name

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from porttui.graph.nodes import used_values
 from porttui.graph.signature import onnx_schema
+from porttui.importing.folds import Folds
 from porttui.importing.inference import Dims, Evaluator, Typed
 from porttui.importing.symbolic import ShapeValues
 
@@ -34,6 +35,7 @@ class Builder:
     def __init__(self, opsets: dict[str, int]) -> None:
         self.opsets = opsets
         self.evaluator = Evaluator(opsets)
+        self.folds = Folds()
         self._shapes = ShapeValues()
         self.value_names = Names()
         # Of the graph or subgraph being built.
@@ -81,7 +83,9 @@ class Builder:
             self.nodes.append(node)
             return list(node.outputs)
         results = iter(arrays)
-        return [self.constant(next(results), value.name) if value.name else value for value in node.outputs]
+        made = [self.constant(next(results), value.name) if value.name else value for value in node.outputs]
+        self.folds.folded(node, made)
+        return made
 
     def emit(self, op_type: str, *inputs: ir.Value, count: int = 1, **settings: Any) -> list[ir.Value]:
         """Add a new standard node."""

@@ -51,6 +51,7 @@ class _Sweep:
         self.visited = self.depth = 0
 
     def model(self, specs: Specs) -> ir.Model:
+        self.builder.folds.start(self.source)
         inputs = []
         for value, (name, spec) in zip(real_inputs(self.source.graph), specs.items(), strict=True):
             assert spec.dtype is not None and spec.shape is not None
@@ -71,7 +72,7 @@ class _Sweep:
             value for node in graph for value in used_values(node) if value.const_value is not None
         ):
             graph.initializers[value.name or ""] = value
-        return ir.Model(graph, ir_version=max(self.source.ir_version, 10))
+        return self.builder.folds.finish(ir.Model(graph, ir_version=max(self.source.ir_version, 10)))
 
     def refusal(self, cause: str, hint: str = "Export the model again.") -> PorttuiError:
         return PorttuiError(f"{self.label} {cause}.", hint)
@@ -86,6 +87,7 @@ class _Sweep:
         for name, value in graph.initializers.items():
             if value not in self.copies:
                 self.copies[value] = self.builder.constant(value.const_value, name)
+                self.builder.folds.stored(self.copies[value], name)
         for node in graph:
             self.visited += 1
             if self.visited > limits.MAX_NODES:

@@ -19,6 +19,7 @@ from porttui.errors import root_cause
 from porttui.graph.nodes import TORCH_DOMAIN
 from porttui.importing.complex_numbers import is_complex, on_parts, ruled_ops
 from porttui.importing.decompositions import DECOMPOSITIONS
+from porttui.importing.folds import note_state_dict
 from porttui.importing.opaque import add_opaque
 from porttui.importing.origins import models_frames
 from porttui.importing.torchscript import Interpreter, restore_origins
@@ -144,6 +145,7 @@ def producer_of(node: Any) -> Any:
 
 def name_weights(model: ir.Model, module: Any) -> None:
     """Give weights the names that they have in the user's module."""
+    note_state_dict(model, module)
     named = {
         (t.data_ptr(), t.shape): name for name, t in (*module.named_parameters(), *module.named_buffers())
     }

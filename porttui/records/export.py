@@ -36,3 +36,7 @@ class Package(Export):
     dynamic: list[str]
     # Only if it was written.
     serves: list[str] | UnsetType = UNSET
+    # The models of a pipeline.
+    parts: list[str] = []
+    # Whether the export opened a picture's height and width.
+    any_size: bool = False

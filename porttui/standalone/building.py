@@ -1,4 +1,4 @@
-"""Make a build: the compiled graphs, the laid-out weights and the example's schedule, in one folder."""
+"""Make a build: the compiled graphs, their constants and the example's schedule, in one folder."""
 
 import contextlib
 import json
@@ -20,28 +20,30 @@ from ..runtime.compiler import summarised
 from ..runtime.session import Session
 from ..targets import CPU, Target
 from .cases import SelfTestCase, cases
+from .checkpoints import replaceable
 from .constants import write_constants
 from .errors import CompileFailed, InputError, raising
-from .files import FORMAT, WEIGHTS, cache_folder, check_seal, manifest, seal, sources_digest
+from .files import FORMAT, Part, cache_folder, check_seal, seal
 from .plans import plan_of
 from .session import PackageSession, built_name
 from .targets import machine
 from .tracing import trace
-from .weights import Weights
+from .weights import Weights, read_tensors
 
 # A size of 1 needs fewer graphs than others, and a sum of more than 1,024 terms needs more.
 _PROBES = (1, 2, 3, 1031)
 
 
-def build(folder: Path, target: Target) -> None:
-    check_seal(WEIGHTS, manifest()["weights"])
-    weights, session, examples = Weights.read(WEIGHTS), PackageSession(target, cache_folder()), cases()
+def build(part: Part, folder: Path, target: Target) -> None:
+    check_seal(part.weights, part.manifest["weights"])
+    weights = Weights.of(read_tensors(part.weights), replaceable(part))
+    session, examples = PackageSession(target, cache_folder()), cases(part)
     try:
-        schedules = [_scheduled(weights, [x.shape for x in case.inputs], session) for case in examples]
-        plan, probes = plan_of(schedules[0]), list(_probed(weights, session))
+        schedules = [_scheduled(part, weights, [x.shape for x in case.inputs], session) for case in examples]
+        plan, probes = plan_of(schedules[0]), list(_probed(part, weights, session))
     except px.NeedsData:
         plan, probes = None, []
-        schedules = [part for case in examples for part in _Rehearsal(session).schedules_for(weights, case)]
+        schedules = [s for case in examples for s in _Rehearsal(session).schedules_for(part, weights, case)]
     programs = [program for schedule in schedules for program in schedule.programs()]
     # A graph of fixed sizes is of no use at any other size than a probe's.
     programs += [program for schedule in probes for program in schedule.programs() if _is_generic(program)]
@@ -57,7 +59,7 @@ def build(folder: Path, target: Target) -> None:
         record = {
             "format": FORMAT,
             "target": machine(target.architecture),
-            "sources": sources_digest(),
+            "sources": part.sources_digest,
             "cross_compiled": target.is_virtual,
             "graphs": len(named),
             "constants": write_constants(made / "constants.bin", constants),
@@ -73,22 +75,28 @@ def _is_generic(program: Program) -> bool:
     return all(isinstance(size, str) for _, shape in program.inputs for size in shape)
 
 
-def _scheduled(weights: Weights, shapes: Sequence[Sequence[int]], session: Session) -> Schedule:
-    specs = zip(manifest()["inputs"], shapes, strict=True)
+def _scheduled(part: Part, weights: Weights, shapes: Sequence[Sequence[int]], session: Session) -> Schedule:
+    specs = zip(part.manifest["inputs"], shapes, strict=True)
     inputs = [px.placeholder(dtype_named(spec["dtype"]), shape) for spec, shape in specs]
-    return session.build(inputs, trace(weights, inputs), manifest()["build"]).schedule
+    is_example = [list(shape) for shape in shapes] == [spec["example"] for spec in part.manifest["inputs"]]
+    mode = part.manifest["build"] if is_example else "quick"
+    return session.build(inputs, trace(part, weights, inputs), mode).schedule
 
 
-def _probed(weights: Weights, session: Session) -> Iterator[Schedule]:
+def _probed(part: Part, weights: Weights, session: Session) -> Iterator[Schedule]:
     """Schedules at other sizes of the dynamic dimensions, to find every graph that some size needs."""
-    example: dict[str, int] = manifest()["dynamic"]
+    example: dict[str, int] = part.manifest["dynamic"]
     starts = [example, {name: 2 * size for name, size in example.items()}]
     choices = [start | {name: size} for start in starts for name in example for size in _PROBES]
     choices += [dict.fromkeys(example, size) for size in _PROBES[:-1] if example]
-    for sizes in {repr(sizes): sizes for sizes in choices}.values():
-        shapes = [[sizes.get(size, size) for size in spec["shape"]] for spec in manifest()["inputs"]]
+    if sides := part.manifest["open"]:
+        factors = (2, 3, -(-_PROBES[-1] // min(sides.values())))
+        grown = [{name: size * factor for name, size in sides.items()} for factor in factors]
+        choices += [example | sizes for sizes in (*grown, {name: size + 1 for name, size in sides.items()})]
+    for sizes in {repr(sizes): sides | sizes for sizes in choices}.values():
+        shapes = [[sizes.get(size, size) for size in spec["open_shape"]] for spec in part.manifest["inputs"]]
         with contextlib.suppress(InputError, MemoryError, px.NeedsData):
-            yield _scheduled(weights, shapes, session)
+            yield _scheduled(part, weights, shapes, session)
 
 
 class _Rehearsal:
@@ -98,10 +106,10 @@ class _Rehearsal:
         self._session, self._host = session, PackageSession(CPU, cache_folder())
         self._schedules: list[Schedule] = []
 
-    def schedules_for(self, weights: Weights, case: SelfTestCase) -> list[Schedule]:
+    def schedules_for(self, part: Part, weights: Weights, case: SelfTestCase) -> list[Schedule]:
         inputs = [px.placeholder(x.dtype, x.shape, x) for x in case.inputs]
         with evaluating(self):
-            self._note(trace(weights, inputs))
+            self._note(trace(part, weights, inputs))
         return self._schedules
 
     def _note(self, tensors: Sequence[Tensor]) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..checking.noise import Noise
 from ..prims.tensor import Array
-from .files import CASES, check_seal, manifest
+from .files import Part, check_seal
 from .weights import read_tensors
 
 
@@ -16,11 +16,11 @@ class SelfTestCase(NamedTuple):
     noises: list[Noise]
 
 
-def cases() -> list[SelfTestCase]:
+def cases(part: Part) -> list[SelfTestCase]:
     """The first is the example."""
-    facts = manifest()
-    check_seal(CASES, facts["selftest"]["seal"])
-    arrays = read_tensors(CASES)
+    facts = part.manifest
+    check_seal(part.cases, facts["selftest"]["seal"])
+    arrays = read_tensors(part.cases)
     inputs, outputs = range(len(facts["inputs"])), range(len(facts["outputs"]))
     return [
         SelfTestCase(

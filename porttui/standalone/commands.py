@@ -8,12 +8,15 @@ import sys
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..targets import Target
 from .errors import CompileFailed, InputError, PackageError
-from .files import NAME, manifest
-from .loading import load, shipped_build, target_for
+from .files import NAME, Part, manifest, part_named, parts
+from .loading import load, target_for
+
+if TYPE_CHECKING:
+    from .model import Model
 
 GPU_ARCHITECTURE = re.compile(r"sm_\d{2,3}|gfx[0-9a-f]{3,4}")
 
@@ -21,7 +24,14 @@ GPU_ARCHITECTURE = re.compile(r"sm_\d{2,3}|gfx[0-9a-f]{3,4}")
 def parser_for(module: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"python -m {NAME}{module}", description=description)
     parser.add_argument("--device", help=f"cpu, gpu or gpu:N (default: {manifest()['device']})")
+    parser.set_defaults(part=None)
+    if "parts" in manifest():
+        parser.add_argument("--part", choices=manifest()["parts"], help="one model of the pipeline")
     return parser
+
+
+def _chosen(name: str | None) -> list[Part]:
+    return [part_named(name)] if name else parts()
 
 
 def exit_with(command: Callable[[], bool]) -> None:
@@ -35,7 +45,7 @@ def exit_with(command: Callable[[], bool]) -> None:
         sys.exit(130)
 
 
-def _read_inputs(path: Path) -> dict[str, Any]:
+def _read_inputs(path: Path, part: Part) -> dict[str, Any]:
     import numpy as np
 
     from ..prims.tensor import dtype_named
@@ -48,7 +58,7 @@ def _read_inputs(path: Path) -> dict[str, Any]:
             }
     except Exception as error:  # zipfile, zlib and numpy share no narrower class.
         raise InputError(f"{path} cannot be read as an .npz file: {error}") from None
-    dtypes = {spec["name"]: spec["dtype"] for spec in manifest()["inputs"]}
+    dtypes = {spec["name"]: spec["dtype"] for spec in part.manifest["inputs"]}
     if len(arrays) == len(dtypes) and not arrays.keys() & dtypes.keys():
         print(
             f"note: no name in {path} is an input of the model, so they are taken in order", file=sys.stderr
@@ -67,6 +77,7 @@ def run() -> bool:
     parser.add_argument("inputs", metavar="IN.npz", type=Path)
     parser.add_argument("outputs", metavar="OUT.npz", type=Path)
     parser.add_argument("--seed", type=int, help="for a model that draws random numbers (default: a new one)")
+    parser.add_argument("--weights", metavar="F.safetensors", type=Path, help="another checkpoint")
     arguments = parser.parse_args()
     outputs = arguments.outputs.resolve()
     if (
@@ -77,37 +88,52 @@ def run() -> bool:
         raise InputError(
             f"{arguments.outputs} is the inputs, is not a file, or is in no folder. Name another."
         )
-    model = load(arguments.device, arguments.seed)
-    save_outputs(outputs, model(_read_inputs(arguments.inputs)))
+    model = load(arguments.device, arguments.seed, weights=arguments.weights, part=arguments.part)
+    save_outputs(outputs, model(_read_inputs(arguments.inputs, part_named(arguments.part))))
     return True
 
 
-def selftest() -> bool:
+def _tested(model: "Model", part: Part) -> list[dict[str, Any]]:
+    """Each output of each case, compared with the original's."""
     from ..checking.compare import compare
     from ..checking.limits import output_tolerances
-    from ..checking.wording import figures
     from ..prims.seeds import CHECKING_SEED
     from .cases import cases
+
+    outputs = []
+    model.open_sizes()
+    for index, case in enumerate(cases(part)):
+        model.seed = CHECKING_SEED
+        tolerances = output_tolerances(case.expected, part.manifest["tolerance"])
+        for i, (name, actual) in enumerate(model(case.inputs).items()):
+            found = compare(actual, case.expected[i], tolerances[i], case.noises[i]).as_json()
+            name = f"{part.name}: {name}" if part.name else name
+            outputs.append({"name": name, "case": index, "shape": case.expected[i].shape, **found})
+    return outputs
+
+
+def selftest() -> bool:
+    from ..checking.wording import figures
 
     parser = parser_for(".selftest", "Check the package against the original model's stored outputs.")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
-    model, outputs = load(arguments.device), []
-    for index, case in enumerate(cases()):
-        model.seed = CHECKING_SEED
-        tolerances = output_tolerances(case.expected, manifest()["tolerance"])
-        for i, (name, actual) in enumerate(model(case.inputs).items()):
-            found = compare(actual, case.expected[i], tolerances[i], case.noises[i]).as_json()
-            outputs.append({"name": name, "case": index, "shape": case.expected[i].shape, **found})
+    outputs, compiled = [], 0
+    for part in _chosen(arguments.part):
+        model = load(arguments.device, part=part.name)
+        outputs += (own := _tested(model, part))
+        compiled += model.compiled
+        if arguments.json:
+            continue
+        for output in own:
+            verdict = "matches" if output["match"] else "DIFFERS from"
+            line = f"{output['name']!a} {list(output['shape'])} {verdict} {part.manifest['reference']}"
+            print("; ".join(filter(None, [f"{line}: {figures(output)}", output["note"]])))
+        passed = all(output["match"] for output in own)
+        print(f"{'Passed' if passed else 'FAILED'} on {model.device}, with the {model.build} build.")
     match = all(output["match"] for output in outputs)
     if arguments.json:
-        print(json.dumps({"match": match, "outputs": outputs, "compiled": model.compiled}))
-        return match
-    for output in outputs:
-        verdict = "matches" if output["match"] else "DIFFERS from"
-        line = f"{output['name']!a} {list(output['shape'])} {verdict} {manifest()['reference']}"
-        print("; ".join(filter(None, [f"{line}: {figures(output)}", output["note"]])))
-    print(f"{'Passed' if match else 'FAILED'} on {model.device}, with the {model.build} build.")
+        print(json.dumps({"match": match, "outputs": outputs, "compiled": compiled}))
     return match
 
 
@@ -122,13 +148,17 @@ def build() -> bool:
         parser.error("--target must be like sm_90 or gfx942")
     target = Target.virtual(arguments.target) if arguments.target else target_for(arguments.device)
     try:
-        build(folder := shipped_build(target.architecture), target)
+        for part in _chosen(arguments.part):
+            build(part, folder := part.shipped_build(target.architecture), target)
+            if not arguments.json:
+                print(f"Wrote {folder}")
     except CompileFailed as error:
         if not arguments.json:
             raise
         print(json.dumps({"ok": False, "message": str(error)}))
         return False
-    print(json.dumps({"ok": True, "path": str(folder)}) if arguments.json else f"Wrote {folder}")
+    if arguments.json:
+        print(json.dumps({"ok": True, "path": str(folder)}))
     return True
 
 
@@ -137,6 +167,7 @@ def serve() -> bool:
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
     parser.add_argument("--max-request-mb", type=float, default=64, help="(default: %(default)s)")
+    parser.add_argument("--weights", metavar="F.safetensors", type=Path, help="another checkpoint")
     arguments = parser.parse_args()
     if not 0 <= arguments.port < 2**16 or not 0 < arguments.max_request_mb < math.inf:
         parser.error("--port must be from 0 to 65535, and --max-request-mb a number above 0")
@@ -146,7 +177,8 @@ def serve() -> bool:
         from .server import application
     except ModuleNotFoundError as error:
         raise PackageError(f"The server needs {error.name}. Run: pip install starlette uvicorn") from None
-    app = application(load(arguments.device), int(arguments.max_request_mb * 2**20))
+    model = load(arguments.device, weights=arguments.weights, part=arguments.part)
+    app = application(model, int(arguments.max_request_mb * 2**20))
     # Each waiting request holds its body in memory.
     uvicorn.run(app, host=arguments.host, port=arguments.port, limit_concurrency=64)
     return True

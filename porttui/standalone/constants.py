@@ -1,60 +1,103 @@
-"""Weights as the kernels want them: folded, transposed and packed once, then mapped from a file."""
+"""A build's constants. Those made from weights are stored as the steps that make them, so weights ship once.
+
+Nothing here imports MAX: the steps run while it is being imported.
+"""
 
 import hashlib
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from max.driver import Buffer
 
 from ..files import digest
-from ..prims.buffers import to_buffer
 from ..prims.in_numpy import evaluate
-from ..prims.tensor import Tensor, dtype_named, in_order
-from .weights import Keyed, mapped
+from ..prims.tensor import Array, Tensor, aligned, dtype_named, in_order, stored
+from .weights import WEIGHT, Keyed, mapped
 
 _ALIGNMENT = 64
 
 
-def key_of(constant: Tensor) -> str:
-    """Equal for constants that are made in the same way, whichever trace they come from."""
+def _keys(constants: Iterable[Tensor]) -> dict[Tensor, str]:
     keys: dict[Tensor, str] = {}
-    for t in in_order([constant]):
-        if isinstance(t.data, Keyed):
+    for t in in_order(constants):
+        if hasattr(t.data, "key"):
             keys[t] = t.data.key
         elif t.op == "constant":
             keys[t] = digest(t.dtype.str, t.dtype.type, t.shape, hashlib.sha256(t.data().tobytes()).digest())
         else:
             keys[t] = digest(t.op, t.dtype.type, t.shape, t.params, [keys[x] for x in t.inputs])
-    return keys[constant]
+    return keys
+
+
+def key_of(constant: Tensor) -> str:
+    """Equal for constants that are made in the same way, whichever trace they come from."""
+    return _keys([constant])[constant]
 
 
 def write_constants(path: Path, constants: Iterable[Tensor]) -> dict[str, Any]:
-    """Returns each one's offset, dtype and shape by its key."""
-    index = {}
+    """Returns, by key, each `stored` one's offset, dtype and shape, and the `steps` that make the others."""
+    wanted = list(constants)
+    keys, steps, index = _keys(wanted), dict[str, Any](), dict[str, Any]()
+    weighted: set[Tensor] = set()
+    for t, key in keys.items():
+        if key.startswith(WEIGHT) or not weighted.isdisjoint(t.inputs):
+            weighted.add(t)
+            if t.inputs:
+                params = json.loads(json.dumps(t.params, default=int))
+                steps[key] = t.op, [keys[x] for x in t.inputs], t.dtype.name, t.shape, params
+    plain = [x for t in weighted for x in t.inputs] + wanted
     with path.open("wb") as file:
-        for key, t in {key_of(t): t for t in constants}.items():
+        for key, t in sorted({keys[t]: t for t in plain if t not in weighted}.items()):
             file.write(bytes(-file.tell() % _ALIGNMENT))
             index[key] = file.tell(), t.dtype.name, t.shape
             file.write(evaluate([t])[0].tobytes())
-    return index
+    return {"stored": index, "steps": steps}
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+class _Made:
+    """The loader of a constant that `Constants` makes."""
+
+    def __init__(self, constants: "Constants", key: str) -> None:
+        self._constants, self.key = constants, key
+
+    def __call__(self) -> Array:
+        return self._constants.take(self.key)
 
 
 class Constants:
-    """All shapes of input share one copy of those in the file."""
+    """Makes at once those that the example's schedule needs."""
 
-    def __init__(self, path: Path, index: dict[str, Any]) -> None:
-        self._data, self._index = mapped(path), index
-        self._buffers: dict[tuple[str, str], Buffer] = {}
+    def __init__(self, path: Path, record: dict[str, Any], weights: Mapping[str, Array]) -> None:
+        self.weights, data = weights, mapped(path)
+        arrays = {WEIGHT + name: array for name, array in weights.items()}
+        for key, (offset, dtype, shape) in record["constants"]["stored"].items():
+            arrays[key] = np.ndarray(shape, dtype_named(dtype), data, offset)
+        self._tensors = {key: Keyed(key, array).tensor() for key, array in arrays.items()}
+        for key, (op, inputs, dtype, shape, params) in record["constants"]["steps"].items():
+            given, params = [self._tensors[x] for x in inputs], {k: _tuples(v) for k, v in params.items()}
+            self._tensors[key] = Tensor(op, given, dtype_named(dtype), shape, **params)
+        needed = dict.fromkeys(key for _, key, _ in record["plan"]["constants"]) if record["plan"] else {}
+        self._ready = {key: self._made(key) for key in needed}
 
-    def stored(self, key: str) -> Keyed:
-        offset, dtype, shape = self._index[key]
-        return Keyed(key, np.ndarray(shape, dtype_named(dtype), self._data, offset))
+    def __contains__(self, key: str) -> bool:
+        return key in self._tensors
 
-    def buffer_of(self, constant: Tensor, device: str) -> Buffer | None:
-        if (key := key_of(constant)) not in self._index:
-            return None
-        if (key, device) not in self._buffers:
-            self._buffers[key, device] = to_buffer(self.stored(key).array, device)
-        return self._buffers[key, device]
+    def _made(self, key: str) -> Array:
+        source = t = self._tensors[key]
+        while source.op == "reshape":  # It would copy a transposed array, which is copied here anyway.
+            source = source.inputs[0]
+        [array] = evaluate([source])
+        return (array if source.op == "constant" else aligned(array)).reshape(t.shape)
+
+    def take(self, key: str) -> Array:
+        """It is not kept, since a GPU has its own copy."""
+        return self._ready.pop(key) if key in self._ready else self._made(key)
+
+    def tensor(self, key: str) -> Tensor:
+        return stored(_Made(self, key), *self._tensors[key].type)

@@ -2,22 +2,22 @@
 
 import hashlib
 import json
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from ..files import digest
-from .errors import PackageError
+from .errors import InputError, PackageError
 
 # Of manifest.json and of each build.json.
 FORMAT = 1
 ROOT = Path(__file__).resolve().parents[1]
 NAME = __name__.rsplit(".", 2)[0]
-WEIGHTS = ROOT / "weights.safetensors"
-CASES = ROOT / "selftest.safetensors"
 _RESTORE = "Install or export the package again."
 
 
@@ -55,13 +55,11 @@ def writing_to_cache(need: str) -> Iterator[None]:
 
 
 def seal(path: Path) -> dict[str, Any]:
-    # Large reads, since each one takes the interpreter's lock back from the thread that imports MAX.
-    checksum, size, block = hashlib.sha256(), 0, memoryview(bytearray(16 << 20))
-    with path.open("rb", buffering=0) as file:
-        while count := file.readinto(block):
-            checksum.update(block[:count])
-            size += count
-    return {"bytes": size, "sha256": checksum.hexdigest()}
+    # In one call, since each takes the interpreter's lock back from the thread that imports MAX.
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else memoryview(b"") as content:
+            return {"bytes": size, "sha256": hashlib.sha256(content).hexdigest()}
 
 
 def check_seal(path: Path, expected: dict[str, Any], remedy: str = _RESTORE) -> None:
@@ -76,19 +74,56 @@ def check_seal(path: Path, expected: dict[str, Any], remedy: str = _RESTORE) -> 
         raise PackageError(f"{path} is not the file that was written: its checksum differs. {remedy}")
 
 
+@dataclass(frozen=True)
+class Part:
+    """One port's files: in the package's own folder or, in a pipeline's package, in parts/NAME."""
+
+    name: str = ""
+
+    @property
+    def folder(self) -> Path:
+        return ROOT / "parts" / self.name if self.name else ROOT
+
+    @property
+    def module(self) -> str:
+        return f"{NAME}.parts.{self.name}" if self.name else NAME
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / "weights.safetensors"
+
+    @property
+    def cases(self) -> Path:
+        return self.folder / "selftest.safetensors"
+
+    def shipped_build(self, architecture: str) -> Path:
+        return self.folder / "compiled" / architecture
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return read_record(self.folder / "manifest.json")
+
+    @cached_property
+    def sources_digest(self) -> str:
+        """Of all that a build is made from, so that an edit is never answered by the old build."""
+        patterns = ("prims/**/*.py", "lowerings/*.py", "kernels/**/*.mojo", "kernels/**/*.py")
+        files = sorted(file for pattern in patterns for file in ROOT.glob(pattern) if file.name[0] != ".")
+        files += [file for name in ("model.py", "ops.py") for file in self.folder.glob(name)]
+        contents = [
+            (file.relative_to(ROOT).as_posix(), hashlib.sha256(file.read_bytes()).digest()) for file in files
+        ]
+        return digest(contents, [self.manifest[key] for key in ("inputs", "outputs", "weights", "build")])
+
+
 @cache
-def sources_digest() -> str:
-    """Of all that a build is made from, so that an edit is never answered by the old build."""
-    patterns = (
-        "model.py",
-        "ops.py",
-        "prims/**/*.py",
-        "lowerings/*.py",
-        "kernels/**/*.mojo",
-        "kernels/**/*.py",
-    )
-    files = sorted(file for pattern in patterns for file in ROOT.glob(pattern) if file.name[0] != ".")
-    contents = [
-        (file.relative_to(ROOT).as_posix(), hashlib.sha256(file.read_bytes()).digest()) for file in files
-    ]
-    return digest(contents, [manifest()[key] for key in ("inputs", "outputs", "weights", "build")])
+def parts() -> list[Part]:
+    return [Part(name) for name in manifest().get("parts", [""])]
+
+
+def part_named(name: str | None) -> Part:
+    for part in parts():
+        if part.name == (name or ""):
+            return part
+    if names := ", ".join(part.name for part in parts()):
+        raise InputError(f"{NAME} has the parts {names}. Name one, with load(part=NAME) or --part NAME.")
+    raise InputError(f"{NAME} is one model, and has no part {name!r}.")

@@ -8,7 +8,6 @@ from max.driver import Buffer
 
 from ..prims.buffers import to_buffer
 from .errors import InputError
-from .files import manifest
 
 
 def describe(dtype: str, shape: Sequence[Any]) -> str:
@@ -55,8 +54,9 @@ def _as_buffer(spec: dict[str, Any], value: Any, device: str) -> Buffer:
     return buffer if buffer.is_contiguous else buffer.contiguous()
 
 
-def checked_buffers(given: Sequence[Any], named: Mapping[str, Any], device: str) -> list[Buffer]:
-    specs = manifest()["inputs"]
+def checked_buffers(
+    specs: Sequence[dict[str, Any]], given: Sequence[Any], named: Mapping[str, Any], device: str
+) -> list[Buffer]:
     values = in_order(given, named, [spec["name"] for spec in specs])
     buffers = [_as_buffer(spec, value, device) for spec, value in zip(specs, values, strict=True)]
     sizes: dict[str, int] = {}

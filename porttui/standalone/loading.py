@@ -1,6 +1,7 @@
 """Find the build that suits this machine, or make one. MAX is imported late, while the files are checked."""
 
 import logging
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,13 +12,12 @@ from .errors import raising
 from .files import (
     FORMAT,
     NAME,
-    ROOT,
-    WEIGHTS,
+    Part,
     cache_folder,
     check_seal,
     manifest,
+    part_named,
     read_record,
-    sources_digest,
     writing_to_cache,
 )
 from .targets import machine, mismatch
@@ -33,27 +33,23 @@ def target_for(device: str | None) -> Target:
         return target_of(device or manifest()["device"])
 
 
-def shipped_build(architecture: str) -> Path:
-    return ROOT / "compiled" / architecture
-
-
-def _unsuitable(folder: Path, architecture: str) -> str | None:
+def _unsuitable(part: Part, folder: Path, architecture: str) -> str | None:
     if not (folder / "build.json").exists():
         return f"it has no build for {architecture}"
     record = read_record(folder / "build.json")
-    if record["sources"] != sources_digest():
+    if record["sources"] != part.sources_digest:
         return "its source has been edited since it was compiled"
     return mismatch(record["target"], machine(architecture))
 
 
-def _find_build(target: Target) -> tuple[Path, dict[str, Any], int]:
+def _find_build(part: Part, target: Target) -> tuple[Path, dict[str, Any], int]:
     """Its folder, its record, and how many graphs had to be compiled."""
     architecture, is_new = target.architecture, False
-    folder = shipped_build(architecture)
-    if reason := _unsuitable(folder, architecture):
-        folder = cache_folder() / "builds" / digest(machine(architecture), sources_digest())
+    folder = part.shipped_build(architecture)
+    if reason := _unsuitable(part, folder, architecture):
+        folder = cache_folder() / "builds" / digest(machine(architecture), part.sources_digest)
         with writing_to_cache(f"{NAME} must be compiled again, as {reason}"):
-            is_new = _build_unless_there(folder, target, reason)
+            is_new = _build_unless_there(part, folder, target, reason)
     record = read_record(folder / "build.json")
     if record["cross_compiled"]:
         _log.warning("%s: the %s build was not run when it was made; run the self-test", NAME, architecture)
@@ -64,7 +60,7 @@ def _has_record(folder: Path) -> bool:
     return read_json(folder / "build.json").get("format") == FORMAT
 
 
-def _build_unless_there(folder: Path, target: Target, reason: str) -> bool:
+def _build_unless_there(part: Part, folder: Path, target: Target, reason: str) -> bool:
     import fcntl
 
     if _has_record(folder):
@@ -77,31 +73,48 @@ def _build_unless_there(folder: Path, target: Target, reason: str) -> bool:
         from .building import build
 
         _log.warning("%s: compiling from source into %s, once, as %s", NAME, folder, reason)
-        build(folder, target)
+        build(part, folder, target)
     return True
 
 
-def load(device: str | None = None, seed: int | None = None) -> "Model":
+def load(
+    device: str | None = None,
+    seed: int | None = None,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    part: str | None = None,
+) -> "Model":
     """`device` is "cpu", "gpu" or "gpu:N"; by default, the one that the model was exported on.
 
     With a `seed`, a model that draws random numbers gives the same series of results each time.
+    `weights` is a safetensors file with another checkpoint. `part` names one model of a pipeline.
     """
-    target = target_for(device)
-    folder, record, compiled = _find_build(target)
+    chosen, target = part_named(part), target_for(device)
+    folder, record, compiled = _find_build(chosen, target)
     remedy = f"Delete {folder}, and it is compiled again."
-    with ThreadPoolExecutor(1) as pool:
-        checks = [pool.submit(check_seal, WEIGHTS, manifest()["weights"])]
+    with ThreadPoolExecutor(2) as pool:
+        checks = [pool.submit(check_seal, chosen.weights, chosen.manifest["weights"])]
         checks += [
             pool.submit(check_seal, folder / name, seal, remedy) for name, seal in record["files"].items()
         ]
+        from .checkpoints import weights_of
+        from .constants import Constants
+
+        def laid_out() -> Constants:
+            arrays = weights_of(chosen, None if weights is None else Path(weights))
+            return Constants(folder / "constants.bin", record, arrays)
+
+        constants = pool.submit(laid_out)
         from .model import Model
         from .session import PackageSession
 
         session = PackageSession(target, cache_folder())
-        _ = session.engine  # It starts while the files are being checked.
+        _ = session.engine  # It starts while the files are being checked, and the weights laid out.
         for check in checks:
             check.result()
+        session.read(folder / "graphs.mef")
     session.compiled = compiled
-    model = Model(session, folder, record)
+    # A pass may have read a weight's value, so the stored schedule is for the package's own weights only.
+    model = Model(chosen, session, constants.result(), record["plan"] if weights is None else None)
     model.seed = model.seed if seed is None else seed
     return model

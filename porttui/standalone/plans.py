@@ -36,7 +36,7 @@ def schedule_from(plan: dict[str, Any], constants: Constants) -> Schedule:
     schedule = Schedule(
         [Type(dtype_named(dtype), tuple(shape)) for dtype, shape in plan["inputs"]],
         [Call(name, slots(inputs), slots(outputs)) for name, inputs, outputs in plan["calls"]],
-        {number: (constants.stored(key).tensor(), on_host) for number, key, on_host in plan["constants"]},
+        {number: (constants.tensor(key), on_host) for number, key, on_host in plan["constants"]},
         list(slots(plan["results"])),
         plan.get("seed"),
         plan.get("can_replay", False),

@@ -1,15 +1,20 @@
 """The package's session: it starts from a build, and compiles into the cache only what that lacks."""
 
 import logging
+from functools import cache, cached_property
+from pathlib import Path
 from types import MappingProxyType
 
 from max.driver import Buffer
+from max.engine import InferenceSession
 
+from ..prims.buffers import device_named, to_buffer
 from ..prims.program import Program
 from ..prims.tensor import Tensor
 from ..runtime.session import Session
+from ..targets import Target
 from ..variants import VARIANTS
-from .constants import Constants
+from .constants import Constants, key_of
 from .files import NAME, writing_to_cache
 
 
@@ -18,17 +23,35 @@ def built_name(program: Program) -> str:
     return f"g{program.fingerprint()}"
 
 
+@cache
+def _engine(device: str) -> InferenceSession:
+    """All the parts of a pipeline share it."""
+    return InferenceSession(devices=[device_named(device)])
+
+
 class PackageSession(Session):
     # model.py labels a primitive with its variant.
     variants = MappingProxyType(dict(enumerate(VARIANTS)))
-    constants: Constants | None = None
+
+    def __init__(self, target: Target, cache: Path) -> None:
+        super().__init__(target, cache)
+        self.constants: Constants | None = None
+        # All shapes of input share one copy of the build's constants.
+        self._buffers: dict[tuple[str, str], Buffer] = {}
+
+    @cached_property
+    def engine(self) -> InferenceSession:
+        return _engine(self.target.device)
 
     def name_of(self, program: Program) -> str:
         return name if (name := built_name(program)) in self.models else super().name_of(program)
 
     def buffer_of(self, constant: Tensor, device: str) -> Buffer:
-        found = self.constants and self.constants.buffer_of(constant, device)
-        return super().buffer_of(constant, device) if found is None else found
+        if self.constants is None or (key := key_of(constant)) not in self.constants:
+            return super().buffer_of(constant, device)
+        if (key, device) not in self._buffers:
+            self._buffers[key, device] = to_buffer(self.constants.take(key), device)
+        return self._buffers[key, device]
 
     def compile(self, programs: dict[str, Program]) -> None:
         message = "%s: these inputs need %d graphs that the build lacks; compiling them into %s"

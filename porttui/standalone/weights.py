@@ -1,6 +1,7 @@
 """Weights by name, mapped from a safetensors file."""
 
 import json
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import numpy as np
 from ..prims.tensor import Array, Tensor, dtype_named, stored
 from .errors import PackageError
 
+# Starts the key of a weight.
+WEIGHT = "weight "
+
 
 @dataclass(frozen=True, eq=False)
 class Keyed:
@@ -16,6 +20,8 @@ class Keyed:
 
     key: str
     array: Array
+    # Another checkpoint may change it, so no graph may hold its value.
+    is_replaceable: bool = False
 
     def __call__(self) -> Array:
         return self.array
@@ -50,9 +56,9 @@ class Weights:
         self._tensors, self._prefix = tensors, prefix
 
     @classmethod
-    def read(cls, path: Path) -> "Weights":
+    def of(cls, arrays: Mapping[str, Array], replaceable: Collection[str] = ()) -> "Weights":
         return cls(
-            {name: Keyed(f"weight {name}", array).tensor() for name, array in read_tensors(path).items()}
+            {name: Keyed(WEIGHT + name, x, name in replaceable).tensor() for name, x in arrays.items()}
         )
 
     def __getitem__(self, name: str) -> Tensor:

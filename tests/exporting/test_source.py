@@ -19,7 +19,7 @@ from onnx_models import normal, project_of, save_onnx
 from porttui import prims as px
 from porttui.errors import PorttuiError
 from porttui.exporting.code import literal, numbers
-from porttui.exporting.contents import write_code
+from porttui.exporting.contents import write_code, write_runtime
 from porttui.extensions import apply_fusions, load_extensions
 from porttui.extensions.verdicts import status
 from porttui.files import digest
@@ -76,7 +76,9 @@ class Generated:
     def __init__(self, port):
         assert not port.counts()["fallback"], [placement.reason for placement in port.plan.values()]
         self.name, folder = f"generated{next(_numbers)}", port.project.folder
-        self.weights = write_code(folder / self.name, port, dynamic_port(port))
+        code = write_code(folder / self.name, port, dynamic_port(port))
+        write_runtime(folder / self.name, [code])
+        self.weights = code.weights
         self.source = (folder / self.name / "model.py").read_text()
         sys.path.insert(0, str(folder))
         try:

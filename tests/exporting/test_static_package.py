@@ -150,9 +150,7 @@ print(json.dumps(errors))
     assert "cannot be read" in module(project / "out", "many", "README.md", "o.npz", returns=2).stderr
 
 
-@pytest.mark.parametrize(
-    "file", ["weights.safetensors", "compiled/cpu/constants.bin", "compiled/cpu/graphs.mef"]
-)
+@pytest.mark.parametrize("file", ["weights.safetensors", "compiled/cpu/graphs.mef"])
 def test_a_damaged_file_is_an_error(copied, file):
     path = copied / "many" / file
     content = path.read_bytes()
