@@ -115,6 +115,7 @@ SECTIONS = {
     ],
     "The whole model": [
         Action("r", "run", "run", "Run the hybrid and compare its outputs", _project, True),
+        Action("R", "run_clip", "run a clip", "Compare every frame of a video, and plot the PSNR", _project),
         Action("w", "verify", "verify", "Check every node, and find the first wrong one", _project, True),
         Action("p", "profile", "profile", "Profile both sides, op by op", _project, True),
         Action("m", "bench", "bench", "Measure both sides, with no profiler", _project),

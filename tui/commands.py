@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from porttui.project import FILE_NAME
+from porttui.project.reading import from_home
 from porttui.project.trust import trust
 from porttui.records import Json, read
 from porttui.records.checks import Verified
@@ -99,6 +100,17 @@ class Commands:
 
     def run(self) -> None:
         self._submit("run")
+
+    def run_clip(self) -> None:
+        from porttui.tui.dialogs import Question
+
+        def chosen(name: str | None) -> None:
+            if name:
+                self._submit("run", "Check", inputs=str(self._view.folder / from_home(name.strip())))
+
+        last = self._view.snapshot.clip
+        body = text("A video, a folder of frames or a picture, from the project's folder:")
+        self._app.push_screen(Question("Run a clip", body, (last and last.inputs) or ""), chosen)
 
     def verify(self) -> None:
         def found(result: Json) -> None:

@@ -69,6 +69,7 @@ class Snapshot:
 
     def __post_init__(self) -> None:
         self.run, self.verified = self._latest("run", Run), self._latest("verify", Verified)
+        self.clip = self._latest("clip", Run)
         self.bench, self.profile = self._latest("bench", Timing), self._latest("profile", Profile)
 
     @property
@@ -100,7 +101,9 @@ class Snapshot:
 
     def comparisons(self) -> list[Run | Timing]:
         """The results that hold a verdict on the model's outputs."""
-        return [result for result in (self.run, self.bench, self.profile) if result and result.outputs]
+        return [
+            result for result in (self.run, self.clip, self.bench, self.profile) if result and result.outputs
+        ]
 
     def kernel(self, file: str | None) -> Kernel | None:
         return next((kernel for kernel in self.report.kernels if kernel.file == file), None)

@@ -37,7 +37,9 @@ def choose_examples(
         for name, array in given.items():
             check_spec(name, declared[name], InputSpec.of(array), project.model)
     elif project.samples:
-        given = read_sample(project, project.samples[0], dict(declared) | chosen, usual, left_out)
+        given = read_sample(
+            project, project.samples[0], dict(declared) | chosen, usual, left_out, own.arrays if own else None
+        )
     elif own is not None and usual == own.specs:
         given = own.arrays
     if given is not None:

@@ -1,109 +1,123 @@
-"""Image files and folders of frames as model inputs."""
+"""A picture, a folder of frames or a video as the inputs of one call."""
 
-import re
+import contextlib
+import itertools
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
-from porttui.importing.pixels import MODES, read_pixels, resized
 from porttui.importing.specs import InputSpec, Specs
-from porttui.media.settings import ImageSettings
+from porttui.media.frames import Frame, values_of
+from porttui.media.layouts import Layout, Size, layout_of, worded
+from porttui.media.plans import is_state, is_time
+from porttui.media.sources import Source, open_source
+from porttui.prims.tensor import Array
+from porttui.project import Project
 from porttui.text import plural
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
-# By rank, most usual first. A layout fits if its C could be an image's channels.
-_LAYOUTS = {2: ["HW"], 3: ["CHW", "HWC"], 4: ["NCHW", "NHWC"], 5: ["NCTHW", "NTCHW", "NTHWC"]}
+# The longest side that a video gives an input of open size: the example is run many times.
+_LONGEST_SIDE = 256
+_MOST_FRAMES = 8
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
+def _layout(spec: InputSpec, count: int, preferred: str | None) -> Layout | None:
+    """A size that the model leaves open is 0."""
+    shape = [n if isinstance(n, int) else 0 for n in (spec.shape if spec.shape is not None else [None] * 4)]
+    return layout_of(shape, preferred, count)
 
 
-def frames_in(path: Path) -> list[Path]:
-    """In natural order, so that frame10 follows frame9."""
-    if not path.is_dir():
-        return [path]
-    files = [file for file in path.iterdir() if is_image(file) and not file.name.startswith(".")]
-    return sorted(
-        files, key=lambda f: (re.sub(r"[0-9]+", lambda n: n[0].zfill(20), f.stem.casefold()), f.name)
+def _takers(project: Project, source: Source, specs: Specs) -> dict[str, Layout]:
+    """The inputs that take frames: those named, else all if each has its own, else those like the first."""
+    video = project.video
+    layouts = {name: _layout(spec, source.count, project.images.layout) for name, spec in specs.items()}
+    found = {name: layout for name, layout in layouts.items() if layout is not None}
+    if len(specs) > 1:
+        found = {
+            n: x for n, x in found.items() if n not in video.state and n != video.time and 1 not in x.size
+        }
+        if named := {name: found[name] for name in video.frames if name in found}:
+            return named
+        found = {name: layout for name, layout in found.items() if not is_state(name)} or found
+    if not found:
+        listed = ", ".join(map(str, specs.values()))
+        raise PorttuiError(
+            f"{source.path}: an input of {listed} is not an image or a clip.", "Give it as an .npz file."
+        )
+    if source.path.is_dir() and len(found) == len(specs) == source.count:
+        return found
+    first = min(found, key=lambda name: found[name].channels != 3)
+    return {name: layout for name, layout in found.items() if specs[name] == specs[first]}
+
+
+def _cut(frame: Frame, size: Size) -> Frame:
+    """Its middle, mirrored out where it is too small."""
+    spare = [(have - wanted) for have, wanted in zip(frame.size, size, strict=True)]
+    pixels = np.pad(frame.pixels, [(0, 0), *((0, max(-n, 0)) for n in spare)], "reflect")
+    top, left = (max(n, 0) // 2 for n in spare)
+    return replace(frame, pixels=pixels[:, top : top + size[0], left : left + size[1]])
+
+
+def _tensor(project: Project, source: Source, spec: InputSpec, layout: Layout, span: range) -> Array:
+    dtype, settings = spec.dtype or np.dtype("float32"), project.images
+    is_labels = dtype.kind in "iub" and layout.channels == 1
+    with contextlib.closing(source.frames(layout.channels, is_labels)) as decoded:
+        frames = list(itertools.islice(decoded, span.start, span.stop))
+    first = frames[0]
+    own = (
+        first.size
+        if source.path.is_dir() or source.count == 1
+        else [min(n, _LONGEST_SIDE) for n in first.size]
     )
-
-
-def read_images(path: Path, specs: Specs, settings: ImageSettings) -> Arrays:
-    """A model with several inputs takes one image for each, in order."""
-    files = frames_in(path)
-    if not files or (len(specs) != 1 and len(files) != len(specs)):
-        hint = 'Give each input its own in port.toml: inputs = { first = "a.png", second = "frames/" }'
+    size = layout.size[0] or own[0], layout.size[1] or own[1]
+    if settings.resize:
+        frames = [f if f.size == size else f.at(size, is_labels and dtype != np.uint8) for f in frames]
+    elif odd := next((frame for frame in frames if frame.size != first.size), None):
         raise PorttuiError(
-            f"{path} has {plural(len(files), 'image')}; the model takes {', '.join(specs)}.", hint
+            f"{odd.name} is {worded(odd.size)}, and {first.name} is {worded(first.size)}.",
+            "Give the frames one size, or set `resize = true` under [images] in port.toml.",
         )
-    groups = [files] if len(specs) == 1 else [[file] for file in files]
-    return {
-        name: _stack(path, group, specs[name], settings) for name, group in zip(specs, groups, strict=True)
+    elif first.size != size:
+        progress.notice(
+            f"{source.path.name} is {worded(first.size)}, so the example is {worded(size)} from its middle. "
+            "`resize = true` under [images] in port.toml would scale it."
+        )
+        frames = [_cut(frame, size) for frame in frames]
+    return layout.pack([values_of(frame, dtype, settings) for frame in frames])
+
+
+def _other(name: str, spec: InputSpec, path: Path) -> Array:
+    if not spec.is_complete:
+        hint = "Set it in `shapes` under [model] in port.toml, or give the inputs as an .npz file."
+        raise PorttuiError(f"{path} gives no value for the input {name} ({spec}), whose shape is open.", hint)
+    progress.notice(f"{path.name} gives no value for the input {name}, so it is {0.5 * is_time(name):g}.")
+    return np.full(spec.sizes, 0.5 * is_time(name), spec.dtype)
+
+
+def read_images(project: Project, path: Path, specs: Specs, own: Arrays) -> Arrays:
+    """The first frames go to the inputs that take pictures, in order. The others keep their `own` values."""
+    source = open_source(path)
+    takers = _takers(project, source, specs)
+    # An open batch takes a whole folder, and one frame of a video.
+    spare = source.count // len(takers) or 1
+    counts = {
+        name: x.frames or (spare if path.is_dir() else min(spare, _MOST_FRAMES) if x.along == "T" else 1)
+        for name, x in takers.items()
     }
-
-
-def _layout(path: Path, spec: InputSpec, count: int) -> tuple[str, dict[str, int]]:
-    """The order of the axes, and the sizes that the model fixes."""
-    if spec.shape is None:
-        return "NCHW", {}
-    layouts = [
-        (layout, dict(zip(layout, spec.shape, strict=True))) for layout in _LAYOUTS.get(len(spec.shape), [])
-    ]
-    sized = [(layout, {a: n for a, n in dims.items() if isinstance(n, int)}) for layout, dims in layouts]
-    fitting = [(layout, sizes) for layout, sizes in sized if sizes.get("C", 3) in MODES]
-    if not fitting:
+    if (wanted := sum(counts.values())) > source.count:
         raise PorttuiError(
-            f"{path}: an input of {spec} is not an image or a clip.", "Give it as an .npz file."
+            f"{path} has {plural(source.count, 'image')}; the model takes {wanted}, as {', '.join(takers)}.",
+            'Give that many, or each input its own in port.toml: inputs = { x = "a.png", y = "frames/" }',
         )
-    return min(fitting, key=lambda f: ("C" not in f[1], f[1].get("T", count) != count, f[1].get("C") != 3))
-
-
-def _stack(path: Path, files: list[Path], spec: InputSpec, settings: ImageSettings) -> NDArray[Any]:
-    layout, sizes = _layout(path, spec, len(files))
-    along = "T" if "T" in layout else "N"
-    wanted = sizes.get(along, len(files)) if along in layout else 1
-    if wanted != len(files):
-        raise PorttuiError(
-            f"{path} has {plural(len(files), 'image')}; {spec} takes {wanted}.", "Give that many."
-        )
-    channels = sizes.get("C", 3) if "C" in layout else 1
-    if not {len(settings.mean), len(settings.std)} <= {1, channels}:
-        raise PorttuiError(
-            f"`mean` and `std` do not fit {plural(channels, 'channel')}.", "Mend [images] in port.toml."
-        )
-    dtype = spec.dtype or np.dtype("float32")
-    pixels = np.stack([_frame(file, channels, dtype, sizes, settings) for file in files])
-    held = "NTHWC" if along == "T" else "TNHWC"
-    return np.asarray(np.einsum(f"{held}->{layout}", pixels[None]), dtype)
-
-
-def _frame(
-    file: Path, channels: int, dtype: np.dtype[Any], sizes: dict[str, int], settings: ImageSettings
-) -> NDArray[Any]:
-    """As [H, W, C]. The first frame fixes whichever of `sizes` the model leaves open."""
-    is_whole = dtype.kind in "iub"
-    pixels, is_labels = read_pixels(file, channels, may_be_labels=is_whole and channels == 1)
-    height, width, _ = pixels.shape
-    size = sizes.setdefault("W", width), sizes.setdefault("H", height)
-    if (width, height) != size:
-        if not settings.resize:
-            message = f"{file} is expected to be {size[0]}x{size[1]}, but is {width}x{height}."
-            raise PorttuiError(
-                message, "Set `resize = true` under [images] in port.toml, or resize the file."
-            )
-        # Between two labels there is no third.
-        pixels = resized(
-            pixels, size, nearest=is_labels or (is_whole and channels == 1 and dtype != np.uint8)
-        )
-    if dtype.kind in "iu" and pixels.max() > np.iinfo(dtype).max:
-        message = f"{file} has values up to {pixels.max()}, which an input of {dtype.name} cannot hold."
-        raise PorttuiError(message, "Save it with values that fit, or give it as an .npz file.")
-    if is_whole:
-        return pixels
-    mean, std = (np.array(numbers, np.float32) for numbers in (settings.mean, settings.std))
-    return np.asarray((pixels * np.float32(settings.scale or 1 / np.iinfo(pixels.dtype).max) - mean) / std)
+    spans = itertools.starmap(range, itertools.pairwise(itertools.accumulate(counts.values(), initial=0)))
+    arrays = {
+        n: _tensor(project, source, specs[n], x, span)
+        for (n, x), span in zip(takers.items(), spans, strict=True)
+    }
+    arrays = {name: array for name, array in own.items() if InputSpec.of(array) == specs.get(name)} | arrays
+    return {
+        name: arrays[name] if name in arrays else _other(name, spec, path) for name, spec in specs.items()
+    }

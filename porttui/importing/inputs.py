@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from porttui import progress
 from porttui.errors import PorttuiError, root_cause
 from porttui.graph.model import Arrays, Model
-from porttui.importing.images import is_image, read_images
+from porttui.importing.images import read_images
 from porttui.importing.specs import InputSpec, Specs, check_spec
+from porttui.media.sources import is_media
 from porttui.project import Project
 from porttui.text import did_you_mean, plural
 
@@ -26,7 +27,7 @@ def load_inputs(project: Project, model: Model, path: Sample, any_shape: bool = 
     """With `any_shape`, other sizes pass; `load_model(project, inputs=...)` then judges them."""
     usual = {name: InputSpec.of(array) for name, array in model.inputs.items()}
     specs = {name: InputSpec(spec.dtype) for name, spec in usual.items()} if any_shape else usual
-    return read_sample(project, path, specs, usual, model.left_out)
+    return read_sample(project, path, specs, usual, model.left_out, model.inputs)
 
 
 def samples(project: Project, model: Model) -> list[Arrays]:
@@ -35,17 +36,22 @@ def samples(project: Project, model: Model) -> list[Arrays]:
 
 
 def read_sample(
-    project: Project, sample: Sample, specs: Specs, usual: Specs, left_out: Mapping[str, str]
+    project: Project,
+    sample: Sample,
+    specs: Specs,
+    usual: Specs,
+    left_out: Mapping[str, str],
+    own: Arrays | None = None,
 ) -> Arrays:
-    """Arrays that fit `specs`. Images are laid out and sized like the `usual` inputs."""
+    """Arrays that fit `specs`. Images are sized like the `usual` inputs; `own` fills the others."""
     if isinstance(sample, dict):
         refuse_left_out(sample, left_out, project.file)
         check_names(list(sample), specs, project.file)
         return {n: read_sample(project, sample[n], {n: specs[n]}, {n: usual[n]}, {})[n] for n in specs}
     if not sample.exists():
         raise PorttuiError(f"The inputs {sample} do not exist.", "Check the path.")
-    if sample.is_dir() or is_image(sample):
-        arrays = read_images(sample, usual, project.images)
+    if is_media(sample):
+        arrays = read_images(project, sample, usual, own or {})
     elif not sample.is_file():
         raise PorttuiError(f"The inputs {sample} are no file or folder.", "Check the path.")
     else:
@@ -120,7 +126,7 @@ def _read_arrays(path: Path) -> Arrays:
         hint = "Save plain numeric arrays again with np.savez; pickled objects are never loaded."
         raise PorttuiError(f"{path} cannot be read: {root_cause(error)}", hint) from None
     hint = "Save the arrays with np.savez('inputs.npz', name=tensor.numpy()); pickles are never loaded."
-    raise PorttuiError(f"{path} is not an .npz, .npy, safetensors or image file.", hint)
+    raise PorttuiError(f"{path} is not an .npz, .npy, safetensors, image or video file.", hint)
 
 
 def _safetensor(dtype: str, shape: list[int], data: bytes) -> NDArray[Any]:

@@ -16,7 +16,7 @@ from porttui.files import digest
 from porttui.graph.model import Arrays, Model
 from porttui.importing.cache import Digests, Entry
 from porttui.importing.formats import detect
-from porttui.importing.images import frames_in
+from porttui.media.sources import frames_in
 from porttui.project import Project
 from porttui.toolchain import version, versions
 

@@ -22,6 +22,7 @@ from porttui.running import Hybrid
 from porttui.running.checked import checked_run, open_tested_port
 from porttui.running.dynamic import compile_for_all_sizes
 from porttui.standalone.outputs import save_outputs
+from porttui.verifying.clips import is_clip_run, run_clip
 from porttui.verifying.crediting import checks_from_run
 
 
@@ -34,6 +35,12 @@ def run(
     png: str | None = None,
 ) -> Run:
     project = load_project(folder)
+    if is_clip_run(
+        project, *(paths := (Path(inputs) if inputs else None, Path(outputs) if outputs else None))
+    ):
+        if png:
+            progress.notice("--png is for one call. Name a folder as --outputs for a clip's frames.")
+        return run_clip(project, paths[0], paths[1], require_max, optimised)
     given = load_inputs(project, load_model(project), Path(inputs), any_shape=True) if inputs else None
     if outputs:
         sources = [project.model, project.file, *sample_files(project.samples)]

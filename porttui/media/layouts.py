@@ -12,8 +12,14 @@ Size = tuple[int, int]
 _MOST_STACKED = 9
 
 
+def worded(size: Size) -> str:
+    return f"{size[1]}x{size[0]}"
+
+
 @dataclass(frozen=True)
 class Layout:
+    """A size of 0 is one that the model leaves open."""
+
     axes: str
     shape: Shape
 
@@ -23,7 +29,7 @@ class Layout:
     @property
     def channels(self) -> int:
         """Of one frame. More than four are colour frames, one after another."""
-        return self._of("C") if self._of("C") <= 4 else 3
+        return self._of("C") if 0 < self._of("C") <= 4 else 3
 
     @property
     def along(self) -> str:
@@ -49,7 +55,7 @@ class Layout:
         stacked = np.stack(frames) if frames[1:] else frames[0][None]
         stacked = stacked.reshape(1, -1, *stacked.shape[2:]) if self.along == "C" else stacked
         held = "TNCHW" if self.along == "N" else "NTCHW"
-        whole = np.broadcast_to(stacked, (1 if self.along == "N" else self._of("N"), *stacked.shape))
+        whole = np.broadcast_to(stacked, (1 if self.along == "N" else self._of("N") or 1, *stacked.shape))
         whole = stacked[None] if len(whole) == 1 else whole
         whole = whole.transpose(
             [held.index(a) for a in (*(a for a in held if a not in self.axes), *self.axes)]
@@ -71,7 +77,7 @@ def layout_of(shape: Sequence[int], preferred: str | None = None, count: int | N
     def channels(layout: Layout) -> int:
         return dict(zip(layout.axes, shape, strict=True)).get("C", 1)
 
-    fitting = [layout for layout in readings if channels(layout) in (1, 3, 4)] or [
+    fitting = [layout for layout in readings if channels(layout) in (0, 1, 3, 4)] or [
         layout
         for layout in readings
         if layout.axes in ("NCHW", preferred) and channels(layout) in range(6, 3 * _MOST_STACKED + 1, 3)
@@ -80,7 +86,8 @@ def layout_of(shape: Sequence[int], preferred: str | None = None, count: int | N
         fitting,
         key=lambda x: (
             x.axes != preferred,
-            x.along == "T" and count not in (None, x.frames),
+            channels(x) == 0,
+            x.along == "T" and count not in (None, x.frames or count),
             x.channels != 3,
         ),
         default=None,

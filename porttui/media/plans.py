@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -55,6 +55,12 @@ class Plan:
         """The inputs that keep the example's values."""
         return [name for name in self.inputs if name not in (*self.frames, *self.state, self.time)]
 
+    @property
+    def stitched(self) -> list[str]:
+        """The outputs that are put together from tiles: the picture, and state that grows with it."""
+        wanted = [self.output, *self.state.values()]
+        return [name for name in self.outputs if name in wanted and self.sides(name, True)]
+
     def sides(self, name: str, is_output: bool = False) -> tuple[int, int] | None:
         """The axes of an input or output that grow with the picture."""
         if is_output and name == self.output and self.output_layout:
@@ -93,6 +99,27 @@ class Plan:
         fed_back = ", ".join(f"{source} as {name}" for name, source in self.state.items())
         return ways[self.feed] + (f", handing back {fed_back}" if fed_back else "")
 
+    def notes(self) -> Iterator[str]:
+        if self.feed != "frame" or self.state:
+            yield f"The model is fed {self.described()}."
+        if self.held:
+            yield f"These inputs keep the example's values: {', '.join(self.held)}."
+        if (
+            self.layout.axes == "NCTHW"
+            and self.layout.shape[1] == self.layout.shape[2]
+            and not self.images.layout
+        ):
+            yield 'The frames go in as NCTHW. Else set layout = "NTCHW" under [images] in port.toml.'
+
+
+def is_state(name: str) -> bool:
+    """Going by its name alone."""
+    return bool(_STATE.search(name))
+
+
+def is_time(name: str) -> bool:
+    return bool(_TIME.search(name))
+
 
 def is_simple(scale: Fraction) -> bool:
     """Such as 4, 1/8 or 3/2. A ratio like 28/32 comes from a border that is lost, whatever the size."""
@@ -103,7 +130,7 @@ def _pictures(types: Types, preferred: str | None) -> dict[str, Layout]:
     """Those with colour come first."""
     layouts = {name: layout_of(t.shape, preferred) for name, t in types.items()}
     found = {name: x for name, x in layouts.items() if x is not None and min(x.size) > 1}
-    return dict(sorted(found.items(), key=lambda x: (bool(_STATE.search(x[0])), x[1].channels != 3)))
+    return dict(sorted(found.items(), key=lambda x: (is_state(x[0]), x[1].channels != 3)))
 
 
 def _check_names(inputs: Types, outputs: Types, video: VideoSettings) -> None:
@@ -139,12 +166,12 @@ def _roles(
         spare = [o for o in outputs if outputs[o] == t and o not in state.values()]
         named = [o for o in spare if _AFFIXES.sub("", o) == _AFFIXES.sub("", name)]
         sources = named or [o for o in spare if o != output] or spare
-        if name in alike and not (video.frames or named or _STATE.search(name)):
+        if name in alike and not (video.frames or named or is_state(name)):
             in_doubt = sources not in ([], [output]) or (_EARLIER.search(name) and len(alike) == 2)
             if in_doubt and not _FRAME.search(name):
                 raise _unclear(name, sources, alike)
             frames.append(name)
-        elif sources and (named or _STATE.search(name) or max(t.shape, default=1) > 1):
+        elif sources and (named or is_state(name) or max(t.shape, default=1) > 1):
             if sources[1:]:
                 raise _unclear(name, sources, [])
             state[name] = sources[0]
@@ -195,7 +222,7 @@ def plan_for(inputs: Types, outputs: Types, images: ImageSettings, video: VideoS
         raise PorttuiError(
             f"An overlap of {video.overlap} leaves none of {count} frames.", f"Lower it {_WHERE}."
         )
-    times = [name for name in inputs if name not in (*frames, *state) and _TIME.search(name)]
+    times = [name for name in inputs if name not in (*frames, *state) and is_time(name)]
     time = video.time or (times[0] if feed == "pair" and len(times) == 1 else None)
     return Plan(
         inputs, outputs, images, feed, frames, output, result, state, time, video.factor, video.overlap

@@ -40,3 +40,11 @@ class VideoSettings:
     factor: int = 2
     # The frames at each end of a clip that are context only.
     overlap: int = 0
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Of a video that is written. By default its suffix decides."""
+
+    codec: str | None = None
+    crf: float | None = None

@@ -16,7 +16,7 @@ from porttui.graph.nodes import used_values
 from porttui.graph.selection import Selectors
 from porttui.importing import load_model
 from porttui.importing.cache import Digests
-from porttui.importing.images import frames_in
+from porttui.media.sources import frames_in
 from porttui.planning.partition import partition
 from porttui.planning.placement import Placement, Placer
 from porttui.planning.stored import placements

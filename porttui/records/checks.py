@@ -18,6 +18,19 @@ class Fallback(Record):
     reason: str
 
 
+class Clip(Record):
+    frames: int
+    # How the model was fed, in words.
+    feed: str
+    tiles: int
+    # In dB, for each frame that the model made.
+    psnr: list[float]
+    # The largest difference, in 255ths of white.
+    levels: float
+    # From 0.
+    first_wrong: int | None
+
+
 class Run(Checked, kw_only=True):
     match: bool
     outputs: list[Json]
@@ -36,6 +49,8 @@ class Run(Checked, kw_only=True):
     unproven: int | None
     # How many thumbnails the screen has.
     frames: int = 0
+    # For a picture of any size, a folder of frames or a video.
+    clip: Clip | None = None
 
 
 class NodeFinding(Record):

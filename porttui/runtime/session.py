@@ -49,6 +49,8 @@ class Session:
 
     # As for `simplify`, for a trace that names none.
     variants: Mapping[int, str] = {}
+    # Whether the quick build has the optimised build's kernels too, which take longer to compile.
+    has_all_kernels = False
 
     def __init__(self, target: Target, cache: Path) -> None:
         self.target, self.store = target, Store(cache, target)
@@ -65,7 +67,8 @@ class Session:
         variants: Mapping[int, str] | None = None,
     ) -> Executable:
         """Nothing is compiled until `prepare`."""
-        simplified = simplify(outputs, self.target, variants or self.variants, optimised=mode != "quick")
+        optimised = mode != "quick" or self.has_all_kernels
+        simplified = simplify(outputs, self.target, variants or self.variants, optimised)
         schedule = (op_by_op if mode == "quick" else whole_graph)(inputs, simplified)
         return Executable(schedule, self.target.device)
 

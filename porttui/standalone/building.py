@@ -23,7 +23,7 @@ from .cases import SelfTestCase, cases
 from .checkpoints import replaceable
 from .constants import write_constants
 from .errors import CompileFailed, InputError, raising
-from .files import FORMAT, Part, cache_folder, check_seal, seal
+from .files import FORMAT, Part, check_seal, seal
 from .plans import plan_of
 from .session import PackageSession, built_name
 from .targets import machine
@@ -37,13 +37,15 @@ _PROBES = (1, 2, 3, 1031)
 def build(part: Part, folder: Path, target: Target) -> None:
     check_seal(part.weights, part.manifest["weights"])
     weights = Weights.of(read_tensors(part.weights), replaceable(part))
-    session, examples = PackageSession(target, cache_folder()), cases(part)
+    session, examples = PackageSession(target, part), cases(part)
     try:
         schedules = [_scheduled(part, weights, [x.shape for x in case.inputs], session) for case in examples]
         plan, probes = plan_of(schedules[0]), list(_probed(part, weights, session))
     except px.NeedsData:
         plan, probes = None, []
-        schedules = [s for case in examples for s in _Rehearsal(session).schedules_for(part, weights, case)]
+        schedules = [
+            s for case in examples for s in _Rehearsal(part, session).schedules_for(part, weights, case)
+        ]
     programs = [program for schedule in schedules for program in schedule.programs()]
     # A graph of fixed sizes is of no use at any other size than a probe's.
     programs += [program for schedule in probes for program in schedule.programs() if _is_generic(program)]
@@ -92,6 +94,9 @@ def _probed(part: Part, weights: Weights, session: Session) -> Iterator[Schedule
     if sides := part.manifest["open"]:
         factors = (2, 3, -(-_PROBES[-1] // min(sides.values())))
         grown = [{name: size * factor for name, size in sides.items()} for factor in factors]
+        grown += [
+            {name: max(size * 8 // n, 1) for name, size in sides.items()} for n in (min(sides.values()), 16)
+        ]
         choices += [example | sizes for sizes in (*grown, {name: size + 1 for name, size in sides.items()})]
     for sizes in {repr(sizes): sides | sizes for sizes in choices}.values():
         shapes = [[sizes.get(size, size) for size in spec["open_shape"]] for spec in part.manifest["inputs"]]
@@ -102,8 +107,8 @@ def _probed(part: Part, weights: Weights, session: Session) -> Iterator[Schedule
 class _Rehearsal:
     """Runs a model whose shapes depend on its data, to learn which graphs it calls."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._host = session, PackageSession(CPU, cache_folder())
+    def __init__(self, part: Part, session: Session) -> None:
+        self._session, self._host = session, PackageSession(CPU, part)
         self._schedules: list[Schedule] = []
 
     def schedules_for(self, part: Part, weights: Weights, case: SelfTestCase) -> list[Schedule]:

@@ -1,15 +1,20 @@
 """The package's command lines."""
 
 import argparse
+import contextlib
 import json
 import math
 import re
+import signal
 import sys
 import zipfile
 from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..errors import PorttuiError
 from ..targets import Target
 from .errors import CompileFailed, InputError, PackageError
 from .files import NAME, Part, manifest, part_named, parts
@@ -36,9 +41,10 @@ def _chosen(name: str | None) -> list[Part]:
 
 def exit_with(command: Callable[[], bool]) -> None:
     """0 when done, 1 when a check fails or the package is damaged, 2 for bad input."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a partial file is removed.
     try:
         sys.exit(0 if command() else 1)
-    except (InputError, PackageError, OSError) as error:
+    except (InputError, PackageError, PorttuiError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, PackageError) else 2)
     except KeyboardInterrupt:
@@ -70,26 +76,65 @@ def _read_inputs(path: Path, part: Part) -> dict[str, Any]:
     return arrays
 
 
+def _at_least(least: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be {least} or more")
+        return int(text)
+
+    return number
+
+
+def _rate(text: str) -> Fraction:
+    with contextlib.suppress(ValueError, ZeroDivisionError):
+        if 0 < (rate := Fraction(text).limit_denominator(1001)) <= 1000:
+            return rate
+    raise argparse.ArgumentTypeError("must be like 30 or 24000/1001")
+
+
 def run() -> bool:
+    from ..media.sinks import check_destination, kind_of
+    from ..media.sources import is_media
     from .outputs import save_outputs
 
-    parser = parser_for("", "Run the model on the arrays in IN.npz, and save its outputs in OUT.npz.")
-    parser.add_argument("inputs", metavar="IN.npz", type=Path)
-    parser.add_argument("outputs", metavar="OUT.npz", type=Path)
+    parser = parser_for("", "Run the model on an .npz file, a picture, a folder of frames or a video.")
+    parser.add_argument("inputs", metavar="IN", type=Path)
+    parser.add_argument("outputs", metavar="OUT", type=Path, help="any of those; no suffix means a folder")
     parser.add_argument("--seed", type=int, help="for a model that draws random numbers (default: a new one)")
     parser.add_argument("--weights", metavar="F.safetensors", type=Path, help="another checkpoint")
+    parser.add_argument(
+        "--tile", metavar="N", type=_at_least(8), help="run in tiles of N pixels a side or fewer"
+    )
+    parser.add_argument(
+        "--factor", metavar="N", type=_at_least(2), help="an interpolator's gain in frame rate"
+    )
+    parser.add_argument("--fps", type=_rate, help="the frame rate of a folder (default: 25)")
+    parser.add_argument(
+        "--codec", help="the video encoder, such as libx265 or ffv1 (default: by OUT's suffix)"
+    )
+    parser.add_argument(
+        "--crf", type=_at_least(0), help="its quality; lower is better (default: 17 for H.264)"
+    )
     arguments = parser.parse_args()
-    outputs = arguments.outputs.resolve()
-    if (
-        outputs == arguments.inputs.resolve()
-        or not outputs.parent.is_dir()
-        or (outputs.exists() and not outputs.is_file())
-    ):
+    source, path, part = arguments.inputs, arguments.outputs, part_named(arguments.part)
+    check_destination(path, source)
+    if arguments.weights and path.resolve() == arguments.weights.resolve():
+        raise InputError(f"{path} is the checkpoint. Name another output.")
+    loaded = partial(load, arguments.device, arguments.seed, weights=arguments.weights, part=arguments.part)
+    if is_media(source):
+        from .pictures import run_on_frames
+
+        run_on_frames(part, loaded, arguments)
+    elif (kind := kind_of(path, source)) in ("video", "folder") or arguments.tile or arguments.factor:
         raise InputError(
-            f"{arguments.outputs} is the inputs, is not a file, or is in no folder. Name another."
+            f"{source} is no picture, folder or video. Arrays are one call, to an .npz file or a picture."
         )
-    model = load(arguments.device, arguments.seed, weights=arguments.weights, part=arguments.part)
-    save_outputs(outputs, model(_read_inputs(arguments.inputs, part_named(arguments.part))))
+    elif kind == "picture":
+        from .pictures import save_picture
+
+        save_picture(part, loaded()(_read_inputs(source, part)), path)
+    else:
+        save_outputs(path, loaded()(_read_inputs(source, part)))
     return True
 
 

@@ -108,7 +108,7 @@ def load(
         from .model import Model
         from .session import PackageSession
 
-        session = PackageSession(target, cache_folder())
+        session = PackageSession(target, chosen)
         _ = session.engine  # It starts while the files are being checked, and the weights laid out.
         for check in checks:
             check.result()

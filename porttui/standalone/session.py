@@ -2,7 +2,6 @@
 
 import logging
 from functools import cache, cached_property
-from pathlib import Path
 from types import MappingProxyType
 
 from max.driver import Buffer
@@ -15,7 +14,7 @@ from ..runtime.session import Session
 from ..targets import Target
 from ..variants import VARIANTS
 from .constants import Constants, key_of
-from .files import NAME, writing_to_cache
+from .files import NAME, Part, cache_folder, writing_to_cache
 
 
 def built_name(program: Program) -> str:
@@ -33,8 +32,9 @@ class PackageSession(Session):
     # model.py labels a primitive with its variant.
     variants = MappingProxyType(dict(enumerate(VARIANTS)))
 
-    def __init__(self, target: Target, cache: Path) -> None:
-        super().__init__(target, cache)
+    def __init__(self, target: Target, part: Part) -> None:
+        super().__init__(target, cache_folder())
+        self.has_all_kernels = bool(part.manifest["open"]) and part.manifest["build"] == "optimised"
         self.constants: Constants | None = None
         # All shapes of input share one copy of the build's constants.
         self._buffers: dict[tuple[str, str], Buffer] = {}

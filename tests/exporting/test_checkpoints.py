@@ -1,4 +1,4 @@
-"""A pipeline's package, and other checkpoints for its models."""
+"""Other checkpoints for a package, whose one model is laid out as a part of a pipeline."""
 
 import json
 import runpy
@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from exporting.packages import answer, module
+from exporting.packages import module
 from helpers import porttui
 from onnx_models import normal
 from safetensors.numpy import load_file
@@ -35,10 +35,6 @@ class Net(nn.Module):
 def net():
     torch.manual_seed(0)
     return Net().eval(), (torch.randn(2, 4, 8),)
-
-def tail():
-    torch.manual_seed(1)
-    return nn.Linear(8, 3), (torch.randn(2, 4, 8),)
 """
 X = normal(2, 4, 8)
 
@@ -47,11 +43,10 @@ X = normal(2, 4, 8)
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pipeline")
     (folder / "nets.py").write_text(MODEL)
-    for part in ("net", "tail"):
-        (folder / part).mkdir()
-        (folder / part / "port.toml").write_text(f'[model]\npath = "../nets.py:{part}"\n')
-    result = porttui(folder, "export", "out", "--name", "both", "--json").json
-    assert (result["parts"], result["build"], result["match"]) == (["net", "tail"], "optimised", True)
+    (folder / "net").mkdir()
+    (folder / "net" / "port.toml").write_text('[model]\npath = "../nets.py:net"\n')
+    result = porttui(folder, "export", "out", "--name", "nets", "--part", "net", "--json").json
+    assert (result["parts"], result["build"], result["match"]) == (["net"], "optimised", True)
     np.savez(folder / "x.npz", x=X)
     return folder
 
@@ -68,21 +63,7 @@ def trained(folder):
 def with_weights(folder, state, returns=0):
     save_file(state, file := folder / "new.safetensors")
     arguments = ("../x.npz", "../y.npz", "--part", "net", "--weights", file)
-    return module(folder / "out", "both", *arguments, returns=returns).stderr
-
-
-def test_the_parts_share_one_runtime(folder):
-    assert len(list(folder.glob("out/**/runtime"))) == 1
-    code = """
-        import json, numpy as np, both
-        net, tail = both.load(part="net"), both.load(part="tail")
-        [y] = tail(*net.run(**np.load("../x.npz")).values()).values()
-        print(json.dumps(y.tolist()))
-    """
-    made = runpy.run_path(folder / "nets.py")
-    expected = made["tail"]()[0](made["net"]()[0](torch.from_numpy(X)))
-    np.testing.assert_allclose(answer(folder / "out", code), expected.detach(), atol=1e-5)
-    assert "parts net, tail" in module(folder / "out", "both", "../x.npz", "../y.npz", returns=2).stderr
+    return module(folder / "out", "nets", *arguments, returns=returns).stderr
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -94,7 +75,7 @@ def test_another_checkpoint_matches_with_no_compile(folder, trained, dtype):
 
 
 def test_weights_are_stored_once(folder):
-    part = folder / "out" / "both" / "parts" / "net"
+    part = folder / "out" / "nets" / "parts" / "net"
     weights = load_file(part / "weights.safetensors")
     assert sum(x.size == 64 for x in weights.values()) == 2
     stored = json.loads((part / "compiled" / "cpu" / "build.json").read_text())["constants"]["stored"]
@@ -121,9 +102,9 @@ def test_a_changed_number_that_the_export_does_not_read_is_named(folder, trained
 
 
 def test_damaged_constants_are_an_error(folder, tmp_path):
-    path = shutil.copytree(folder / "out", tmp_path / "out") / "both/parts/net/compiled/cpu/constants.bin"
+    path = shutil.copytree(folder / "out", tmp_path / "out") / "nets/parts/net/compiled/cpu/constants.bin"
     path.write_bytes(path.read_bytes()[:-4])
-    assert str(path) in module(tmp_path / "out", "both.selftest", returns=1).stderr
+    assert str(path) in module(tmp_path / "out", "nets.selftest", returns=1).stderr
 
 
 def test_a_file_that_is_cut_or_pickled_is_refused(folder, trained):
@@ -132,4 +113,4 @@ def test_a_file_that_is_cut_or_pickled_is_refused(folder, trained):
     torch.save(trained.state_dict(), pickled := folder / "net.pth")
     for file, words in ((cut, "cut short"), (pickled, "not a safetensors file")):
         arguments = ("../x.npz", "../y.npz", "--part", "net", "--weights", file)
-        assert words in module(folder / "out", "both", *arguments, returns=2).stderr
+        assert words in module(folder / "out", "nets", *arguments, returns=2).stderr

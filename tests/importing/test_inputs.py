@@ -13,9 +13,9 @@ from safetensors.numpy import save_file
 from porttui import progress
 from porttui.errors import PorttuiError
 from porttui.importing import load_model
-from porttui.importing.images import frames_in
 from porttui.importing.inputs import load_inputs, samples
 from porttui.importing.specs import parse_named_spec
+from porttui.media.sources import frames_in
 
 PAIR = "g (float[1,3,4,5] a, float[1,3,4,5] b) => (float[1,3,4,5] y) { y = Sub(a, b) }"
 A, B = normal(1, 3, 4, 5), normal(1, 3, 4, 5, seed=1)
@@ -94,8 +94,9 @@ def test_frames_take_the_layout_of_the_input(tmp_path, shape, order):
 
 def test_an_image_is_resized_only_on_request(tmp_path):
     Image.new("RGB", (9, 7), (255, 255, 255)).save(tmp_path / "a.png")
-    with pytest.raises(PorttuiError, match=r"5x4, but is 9x7.*resize = true"):
-        load(tmp_path, negate("1,1,4,5"), 'inputs = "a.png"')
+    Image.fromarray(pixels := np.arange(48, dtype=np.uint8).reshape(6, 8)).save(tmp_path / "b.png")
+    _, model = load(tmp_path, negate("1,1,4,4"), 'inputs = "b.png"')
+    np.testing.assert_allclose(model.inputs["x"][0, 0] * 255, pixels[1:5, 2:6], rtol=1e-6)
     _, model = load(tmp_path, negate("1,1,4,5"), 'inputs = "a.png"\n[images]\nresize = true')
     np.testing.assert_allclose(model.inputs["x"], np.ones((1, 1, 4, 5)))
 

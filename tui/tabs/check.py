@@ -10,6 +10,7 @@ from porttui.checking.wording import figures
 from porttui.records import Json
 from porttui.records.report import Node
 from porttui.tui.look import HEIGHTS, check_mark, grid, heading, line, text
+from porttui.tui.tabs.clip import draw_clip
 from porttui.tui.tabs.pictures import draw_frame
 from porttui.tui.view import View
 
@@ -21,6 +22,7 @@ def draw(view: View) -> Iterator[RenderableType]:
     verified, run = view.snapshot.verified, view.snapshot.run
     if (node := view.node) and (node.runs_on != "fallback" or node.detail):
         yield from _node(node, view.width)
+    yield from draw_clip(view)
     if verified:
         yield heading("Every node") + text(f"  {verified.build} build", "faint")
         yield line(

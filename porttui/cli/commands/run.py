@@ -10,8 +10,10 @@ from porttui.text import plural
 
 
 @project_command("run")
-@click.option("--inputs", metavar="FILE", help="Run on these inputs rather than the project's.")
-@click.option("--outputs", metavar="F.npz", help="Save the port's outputs here.")
+@click.option("--inputs", metavar="FILE", help="Run on these arrays, or this picture, folder or video.")
+@click.option(
+    "--outputs", metavar="FILE", help="Save the outputs: an .npz file, a picture, a folder or a video."
+)
 @click.option("--require-max", is_flag=True, help="Fail if any node runs on the fallback.")
 @click.option("--optimised", "--optimized", is_flag=True, help="Use the optimised build: slower to compile.")
 @click.option(
@@ -32,9 +34,16 @@ def _show(result: Run) -> None:
     good = "green" if result.nodes["fallback"] + unproven < result.nodes["total"] else ""
     for output in result.outputs:
         say(compared(output["name"], output, result.reference), good if output["match"] else "bold red")
+    if clip := result.clip:
+        say(
+            f"{plural(clip.frames, 'frame')}: PSNR {clip.psnr[0]:.0f} dB first, {clip.psnr[-1]:.0f} last "
+            f"and {min(clip.psnr):.0f} lowest; at most {clip.levels:.2g} levels of 255 apart."
+        )
     for path in filter(None, [result.saved, *result.pictures]):
         say(f"Saved {path}")
-    if not result.match:
+    if clip and clip.first_wrong:
+        say(f"It differs from frame {clip.first_wrong + 1} on. Next: `porttui verify` checks each op.")
+    elif not result.match:
         again = f" --inputs {shlex.quote(result.inputs)}" if result.inputs else ""
         say(f"Next: `porttui verify{again}` finds the first wrong op.")
     elif not result.ok:
