@@ -120,9 +120,8 @@ def clip(work, count, height, width):
 def job(work, part, *arguments):
     """Seconds from the start of the process, its peak memory in MB, and what it printed."""
     # The peak that the kernel reports for a child starts from its parent's.
-    peak = (
-        "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1]))\n"
-    )
+    peak = "import atexit, pathlib; status = pathlib.Path('/proc/self/status')\n"
+    peak += "atexit.register(lambda: print(status.read_text().split('VmHWM:')[1]))\n"
     command = [sys.executable, "-c", peak + COMMAND, *map(str, arguments), "--part", part]
     folder, started = exported(work), time.perf_counter()
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
@@ -173,9 +172,7 @@ def sizes(work):
         Image.fromarray(pixels := scene(0, height, width)).save(work / "in.png", compress_level=1)
         seconds, peak, notes = job(work, "up", work / "in.png", work / "result.png")
         apart = np.abs(np.asarray(Image.open(work / "result.png"), "i2") - levels(up()[0](tensor(pixels))))
-        print(
-            f"{width}x{height}: at most {apart.max()} level from PyTorch; {seconds:.1f} s, {peak:.0f} MB. {notes}"
-        )
+        print(f"{width}x{height}: {apart.max()} level apart; {seconds:.1f} s, {peak:.0f} MB. {notes}")
 
 
 def memory(work):
@@ -208,9 +205,7 @@ def speed(work, count=40):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         container.mux(stream.encode(None))
     loop = time.perf_counter() - started
-    print(
-        f"{count} frames of 720p: the model alone {alone:.1f} s, the whole job {whole:.1f} s ({whole / alone:.2f})"
-    )
+    print(f"{count} frames of 720p: the model {alone:.1f} s, the job {whole:.1f} s ({whole / alone:.2f})")
     print(f"The same loop in PyTorch, without its start: {loop:.1f} s ({loop / whole:.2f} times the job)")
 
 

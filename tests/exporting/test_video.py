@@ -1,4 +1,4 @@
-"""An upscaler, an interpolator and a recurrent model, ported at 32x32, on clips and pictures of other sizes."""
+"""An upscaler, an interpolator and a recurrent model, ported at 32x32, on frames of other sizes."""
 
 import runpy
 import signal
