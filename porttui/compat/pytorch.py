@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from operator import attrgetter
 from traceback import FrameSummary, StackSummary
 from typing import Any
@@ -14,7 +15,9 @@ from torch._C import parse_schema
 from torch._decomp import decomposition_table
 from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload
+from torch._subclasses import FakeTensorMode
 from torch.fx.proxy import TracerBase
+from torch.jit._fuser import optimized_execution
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
@@ -24,6 +27,10 @@ write_count = attrgetter("_version")
 forward_hooks = attrgetter("_forward_hooks")
 # The dicts that hold a module's own buffers and parameters.
 tensor_holders = attrgetter("_buffers", "_parameters")
+# While this lasts, a dispatch mode is given ops such as `linear` and `layer_norm`, and not their parts.
+whole_ops = torch._C._AutoDispatchBelowAutograd
+# While this lasts, TorchScript calls each op, and fuses none.
+unoptimised_scripts = partial(optimized_execution, False)
 
 
 @contextmanager

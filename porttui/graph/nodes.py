@@ -9,6 +9,8 @@ import onnx_ir as ir
 
 # A torch op with no ONNX form. Its op_type is the overload, such as "demo.softsplat.default".
 TORCH_DOMAIN = "torch.op"
+# Of the torch ops that stand for the user's own functions, such as "python::selective_scan".
+OPAQUE_NAMESPACE = "python"
 # A run of nodes that one of the user's kernels may take over. Its `body` holds them.
 FUSED_DOMAIN = "porttui.fused"
 # Keys in `node.metadata_props`.

@@ -1,5 +1,6 @@
 """Imported models on disk, a folder each under `.porttui/models`."""
 
+import json
 import os
 import shutil
 from collections import defaultdict
@@ -7,18 +8,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import onnx
 import onnx_ir as ir
 
 from porttui.files import digest, file_digest, read_json, read_sealed, write_json, write_sealed
-from porttui.graph.model import Model
+from porttui.graph.model import CallPath, Model
 from porttui.graph.reading import deserialized
-from porttui.importing.limits import CACHED_IMPORTS
+from porttui.importing.limits import CACHED_IMPORTS, MAX_PATHS
 from porttui.importing.weights import MappedTensor, WeightFiles
 from porttui.project import Project
 from porttui.project.sources import is_installed, stamp
 
 _GRAPH, _INPUTS, _WEIGHTS, _MANIFEST = "graph.onnx", "inputs.onnx", "porttui-weights.bin", "manifest.json"
+# The folders in `.porttui/` for the example's imports, and for those of other calls.
+MODELS, PATHS = "models", "paths"
 _INLINE_BYTES = 1024
 _ALIGNMENT = 64
 # A smaller file is hashed each time: that is quick, and it may be rewritten within one clock tick.
@@ -51,9 +55,9 @@ class Digests:
 class Entry:
     """One import. `key` covers what is known beforehand; the manifest lists what the import then read."""
 
-    def __init__(self, project: Project, key: str, digests: Digests) -> None:
+    def __init__(self, project: Project, key: str, digests: Digests, shelf: str = MODELS) -> None:
         self._project, self._key, self._digests = project, key, digests
-        self.folder = project.results / "models" / key
+        self.folder = project.results / shelf / key
 
     def _state(self, dependencies: Iterable[str]) -> list[list[str]]:
         own = [self._digests.of(self.folder / name) for name in (_GRAPH, _INPUTS, _WEIGHTS)]
@@ -108,6 +112,7 @@ class Entry:
             read,
             facts["written"],
             facts["left_out"],
+            msgspec.convert(facts["path"], CallPath),
         )
         return Model(model, facts["kind"], fingerprint, inputs, *described)
 
@@ -128,6 +133,7 @@ class Entry:
             "notes": model.notes,
             "written": model.written,
             "left_out": model.left_out,
+            "path": json.loads(msgspec.json.encode(model.path)),
             "dependencies": dependencies,
         }
         write_json(self.folder / _MANIFEST, facts | {"seal": self._seal(facts, self._state(dependencies))})
@@ -139,7 +145,8 @@ class Entry:
 
     def _prune(self) -> None:
         others = [entry for entry in self.folder.parent.iterdir() if entry != self.folder]
-        for stale in sorted(others, key=lambda entry: -entry.stat().st_mtime)[CACHED_IMPORTS - 1 :]:
+        kept = CACHED_IMPORTS if self.folder.parent.name == MODELS else MAX_PATHS
+        for stale in sorted(others, key=lambda entry: -entry.stat().st_mtime)[kept - 1 :]:
             shutil.rmtree(stale, ignore_errors=True)
 
 

@@ -44,7 +44,9 @@ def symbolic_graph(
     """Traced at twice the example's sizes, and compared with the original there and at other sizes."""
     doubled = {symbol: 2 * size for symbol, size in example.items()}
     larger = inputs_at(doubled)
-    program = load_program(project, static.kind, static.written)
+    if static.path.is_recorded:
+        raise Pinned(None, "it was imported by running it, which fixes every size.")
+    program = load_program(project, static)
     tensors = [to_torch(array).clone() for array in larger.values()]
     axes = [
         [axis for axis, dim in enumerate(spec.shape or ()) if isinstance(dim, str)] for spec in specs.values()

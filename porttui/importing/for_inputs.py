@@ -33,10 +33,25 @@ def load_model(project: Project, inputs: Arrays | None = None) -> Model:
         for name, array in given.items()
     ):
         return model
+    arguments = {name: array for name, array in given.items() if name not in model.path.state}
+    contents = digest([hashlib.sha256(array.tobytes()).hexdigest() for array in arguments.values()])
     if any(array.shape != model.inputs[name].shape for name, array in given.items()):
         declared = at_declared_sizes(project, model, given) if project.dynamic else None
         model = declared or imported_at(project, given)
-    contents = [hashlib.sha256(array.tobytes()).hexdigest() for array in given.values()]
+    if not stands_for(model, model.inputs | arguments):
+        model = imported_at(project, given, contents)
+    fingerprint = digest(model.fingerprint, contents)
     return replace(
-        model, inputs=given, inputs_are_generated=False, fingerprint=digest(model.fingerprint, contents)
+        model, inputs=model.inputs | arguments, inputs_are_generated=False, fingerprint=fingerprint
     )
+
+
+def stands_for(model: Model, inputs: Arrays) -> bool:
+    """Whether they have its shapes, and take its path."""
+    if any(inputs[name].shape != array.shape for name, array in model.inputs.items()):
+        return False
+    if not model.path.guards:
+        return True
+    from porttui.reference.walk import takes_path
+
+    return takes_path(model, inputs)

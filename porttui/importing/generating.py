@@ -44,18 +44,22 @@ def check_size(specs: Specs) -> None:
         raise PorttuiError(f"{message} {MAX_GENERATED_BYTES >> 20} MB for generated inputs.", hint)
 
 
-def generate(graph: ir.Graph, specs: Specs) -> Arrays:
+def generate(graph: ir.Graph | None, specs: Specs) -> Arrays:
     """The same graph and specs always give the same arrays."""
     random = np.random.default_rng(0)
     return {
-        name: np.asarray(_draw(name, spec, list(_readers(value)), random)).astype(spec.dtype, copy=False)
-        for (name, spec), value in zip(specs.items(), graph.inputs, strict=True)
+        name: np.asarray(_draw(name, spec, read, random)).astype(spec.dtype, copy=False)
+        for (name, spec), read in zip(specs.items(), _readers_of_inputs(graph, len(specs)), strict=True)
     }
+
+
+def _readers_of_inputs(graph: ir.Graph | None, count: int) -> list[list[tuple[ir.Node, int]]]:
+    return [list(_readers(value)) for value in graph.inputs] if graph is not None else [[]] * count
 
 
 def further_samples(example: Arrays, graph: ir.Graph | None = None) -> list[Arrays]:
     """Seeded inputs like the example, so that a fault shows even where the example would hide it."""
-    readers = [list(_readers(value)) for value in graph.inputs] if graph is not None else [[]] * len(example)
+    readers = _readers_of_inputs(graph, len(example))
     samples = []
     for seed in range(1, _FURTHER_SAMPLES + 1):
         random = np.random.default_rng(seed)

@@ -25,9 +25,18 @@ _SAFETENSORS_TYPES = {"F32": "float32", "F16": "float16", "F64": "float64", "BOO
 
 def load_inputs(project: Project, model: Model, path: Sample, any_shape: bool = False) -> Arrays:
     """With `any_shape`, other sizes pass; `load_model(project, inputs=...)` then judges them."""
-    usual = {name: InputSpec.of(array) for name, array in model.inputs.items()}
+    usual = {name: InputSpec.of(x) for name, x in model.arguments.items()}
     specs = {name: InputSpec(spec.dtype) for name, spec in usual.items()} if any_shape else usual
-    return read_sample(project, path, specs, usual, model.left_out, model.inputs)
+    return model.inputs | read_sample(project, path, specs, usual, model.left_out, model.inputs)
+
+
+def names_given(project: Project) -> list[str]:
+    """Of the inputs that port.toml or its first sample names."""
+    sample = project.samples[0] if project.samples else {}
+    if isinstance(sample, dict):
+        return [*sample, *project.shapes]
+    arrays = _read_arrays(sample) if sample.is_file() and not is_media(sample) else {}
+    return [*filter(None, arrays), *project.shapes]
 
 
 def samples(project: Project, model: Model) -> list[Arrays]:

@@ -24,6 +24,8 @@ MAX_RANK = 16
 # Kinds of op that may be found wrong in one import, each of which costs a run of the model.
 MAX_KEPT_ROUNDS = 8
 CACHED_IMPORTS = 4
+# Through the model's Python, for arguments of one set of shapes; and as many are kept on disk.
+MAX_PATHS = 32
 
 
 def check_extent(model: onnx.ModelProto, label: object) -> None:

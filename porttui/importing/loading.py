@@ -14,7 +14,7 @@ from porttui import progress
 from porttui.errors import PorttuiError, root_cause
 from porttui.files import digest
 from porttui.graph.model import Arrays, Model
-from porttui.importing.cache import Digests, Entry
+from porttui.importing.cache import MODELS, Digests, Entry
 from porttui.importing.formats import detect
 from porttui.media.sources import frames_in
 from porttui.project import Project
@@ -25,23 +25,24 @@ IMPORTER_VERSION = 5
 Importer = Callable[[str], tuple[Model, list[Path]]]
 
 
-def imported_at(project: Project, given: Arrays | None) -> Model:
-    """The model at the sizes of `given`, or of the project's example."""
+def imported_at(project: Project, given: Arrays | None, contents: str = "") -> Model:
+    """The model at the sizes of `given`, or of the project's example. Other `contents` are another import."""
     shapes = None if given is None else [array.shape for array in given.values()]
-    return cached(project, shapes, lambda kind: _import(project, kind, given))
+    return cached(project, (shapes, contents), lambda kind: _import(project, kind, given))
 
 
-def _free_graphs(project: Project, kind: str) -> None:
-    """Graphs are cyclic, so each is collected before the next is made. A small file is not worth that."""
-    if kind != "onnx" or project.model.stat().st_size > 2**18:
-        gc.collect()
+def _is_large(project: Project, model: Model) -> bool:
+    weights = sum(
+        value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value
+    )
+    return max(weights, project.model.stat().st_size) > 2**18 or len(model.graph) > 1000
 
 
-def cached(project: Project, variant: object, importer: Importer) -> Model:
+def cached(project: Project, variant: object, importer: Importer, shelf: str = MODELS) -> Model:
     """`variant` tells apart the imports of one project; `importer` is given the model's format."""
     kind = detect(project)
     digests = Digests(project)
-    entry = Entry(project, _key(project, variant, digests), digests)
+    entry = Entry(project, _key(project, variant, digests), digests, shelf)
     with _quietly(), FileLock(project.results / "import.lock"):
         if model := entry.load():
             return _with_its_ops(project, model)
@@ -51,10 +52,12 @@ def cached(project: Project, variant: object, importer: Importer) -> Model:
         )
         try:
             imported = importer(kind)
-            _free_graphs(project, kind)
+            # Graphs are cyclic, so each is collected before the next is made, if that is worth a second.
+            generation = 2 if _is_large(project, imported[0]) else 0
+            gc.collect(generation)
             entry.save(*imported)
             del imported
-            _free_graphs(project, kind)
+            gc.collect(generation)
             model = entry.load()
         except (PorttuiError, MemoryError, OSError):
             raise
@@ -72,15 +75,18 @@ def cached(project: Project, variant: object, importer: Importer) -> Model:
 
 
 def _with_its_ops(project: Project, model: Model) -> Model:
-    steps = ["imports", *["file"] * bool(project.factory), *["call"] * project.is_python]
-    return replace(model, registering=[cache(partial(_run_code, project, model.inputs, s)) for s in steps])
+    steps = [
+        "imports",
+        *["file"] * bool(project.factory),
+        *["call"] * (project.is_python or model.path.is_recorded),
+    ]
+    return replace(model, registering=[cache(partial(_run_code, project, model, s)) for s in steps])
 
 
-def _run_code(project: Project, inputs: Arrays, as_far_as: str) -> None:
-    from porttui.importing.proving import call
+def _run_code(project: Project, model: Model, as_far_as: str) -> None:
+    from porttui.importing.from_torch import call_again
     from porttui.reference.custom_ops import import_file, register
     from porttui.reference.namespaces import users_code
-    from porttui.reference.programs import load_program
 
     with users_code(project):
         if as_far_as == "imports":
@@ -88,7 +94,7 @@ def _run_code(project: Project, inputs: Arrays, as_far_as: str) -> None:
         elif as_far_as == "file":
             import_file(project.model)
         else:
-            call(project, load_program(project, "python"), inputs)
+            call_again(project, model)
 
 
 def _import(project: Project, kind: str, given: Arrays | None) -> tuple[Model, list[Path]]:

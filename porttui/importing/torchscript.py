@@ -8,6 +8,7 @@ import io
 import operator
 import pickle
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from torch.fx import traceback as fx_traceback
 from porttui.compat.pytorch import parse_schema, real_tensors, script_method, takes_numbers_as_tensors
 from porttui.importing.packed_weights import QUANTIZED_OPS, unpacked
 from porttui.importing.specs import InputSpec
-from porttui.reference.programs import FlatModule
+from porttui.reference.flat import FlatModule, Values
+from porttui.reference.structure import Leaf
 
 
 def _number(x: Any) -> Any:
@@ -43,6 +45,11 @@ _PYTHON_OPS: dict[str, Any] = {
     "aten::size": lambda x, *dim: x.shape[dim[0]] if dim else list(x.shape),
     "aten::dim": lambda x: x.dim(),
     "aten::len": len,
+    "aten::numel": lambda x: x.numel(),
+    "aten::item": _number,
+    "prim::tolist": lambda x, *_: x.tolist(),
+    "aten::pop": lambda items, *key: items.pop(*key),
+    "aten::clear": lambda items: items.clear() or items,
     "aten::__getitem__": operator.getitem,
     "aten::__is__": operator.is_,
     "aten::__isnot__": operator.is_not,
@@ -59,6 +66,7 @@ _SYMBOLIC_OPS: dict[str, Any] = {
     "aten::floor_divide": operator.floordiv,
     "aten::floordiv": operator.floordiv,
     "aten::remainder": operator.mod,
+    **{f"aten::{name}": getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
 }
 
 
@@ -74,7 +82,7 @@ def _invoke(op: Any, schema: Any, args: list[Any]) -> Any:
     return op(*(v for a, v in pairs if not a.kwarg_only), **{a.name: v for a, v in pairs if a.kwarg_only})
 
 
-def _call_op(node: Any, args: list[Any]) -> Any:
+def _call_op(node: Any, args: list[Any], is_fed: Callable[[torch.Tensor], bool]) -> Any:
     """Call the exact overload that the node's schema names."""
     if node.kind() == "aten::_convolution":  # The tracer's spelling; the rest are cuDNN flags.
         return torch.ops.aten.convolution.default(*args[:9])
@@ -82,14 +90,16 @@ def _call_op(node: Any, args: list[Any]) -> Any:
         with real_tensors():
             args = [unpacked(argument) for argument in args]
         return QUANTIZED_OPS[node.kind()](*args)
-    symbolic = any(isinstance(a, torch.SymInt | torch.SymFloat) for a in args)
+    symbolic = any(isinstance(a, torch.SymInt | torch.SymFloat | Leaf) for a in args)
     if symbolic and node.kind() in _SYMBOLIC_OPS and not any(isinstance(a, torch.Tensor) for a in args):
         return _SYMBOLIC_OPS[node.kind()](*args)
     schema = parse_schema(node.schema())
     namespace, name = schema.name.split("::")
     op = getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
     wanted = [index for index, argument in enumerate(schema.arguments) if str(argument.type) == "Tensor"]
-    if wanted and all(_is_size(args[i]) for i in wanted) and torch.Tag.nondeterministic_seeded not in op.tags:
+    is_data = any(isinstance(a, Leaf) or (isinstance(a, torch.Tensor) and is_fed(a)) for a in args)
+    is_data |= torch.Tag.nondeterministic_seeded in op.tags
+    if wanted and all(_is_size(args[i]) for i in wanted) and not is_data:
         # Arithmetic on boxed sizes is done now, and leaves nothing in the graph.
         with real_tensors():
             result = _invoke(
@@ -116,21 +126,29 @@ def _constant(node: Any) -> Any:
 
 
 class Interpreter(torch.nn.Module):
-    def __init__(self, program: FlatModule) -> None:
+    def __init__(self, program: FlatModule, is_fed: Callable[[torch.Tensor], bool] = lambda _: False) -> None:
+        """On real tensors, `is_fed` tells the inputs' values from sizes."""
         super().__init__()
         self._held = [program]  # In a list, so that it is not registered as a submodule.
         self._paths = {id(module): path for path, module in program.net.named_modules()}
         self._stack: list[tuple[str, str]] = []
+        self._is_fed = is_fed
+        # Those that the script writes. It would copy a list, and could not hold a symbolic number.
+        self._attributes: dict[tuple[int, str], Any] = {}
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return self._held[0].in_a_row(self._result, inputs)
+        return self._held[0].in_a_row(self.invoke, inputs)
 
-    def _result(self, *inputs: torch.Tensor) -> Any:
-        script = self._held[0].net
-        args, kwargs = self._held[0].arguments(*inputs)
-        rest = script.forward.schema.arguments[1 + len(args) :]
-        args = [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
-        return self._call(script, "forward", args)[0]
+    def invoke(self, values: Values) -> Any:
+        (program,) = self._held
+        args, kwargs = program.arguments(values)
+        rest = program.subject.function.schema.arguments[1 + len(args) :]
+        args = (*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest))
+        keys = {name: (id(place.owner), place.key) for name, place in program.calling.state.places.items()}
+        self._attributes = {key: values[name] for name, key in keys.items()}
+        result = self._call(program.net, program.subject.method, list(args))[0]
+        values |= {name: self._attributes[key] for name, key in keys.items()}
+        return result
 
     def _call(self, module: Any, name: str, args: list[Any]) -> list[Any]:
         """Method calls are followed by hand, as inlining loses the names of ModuleList containers."""
@@ -155,7 +173,11 @@ class Interpreter(torch.nn.Module):
         if kind == "prim::CallMethod":
             return self._call(args[0], node.s("name"), args[1:])
         if kind == "prim::GetAttr":
-            return [getattr(args[0], node.s("name"))]
+            key = id(args[0]), node.s("name")
+            return [self._attributes[key] if key in self._attributes else getattr(args[0], key[1])]
+        if kind == "prim::SetAttr":
+            self._attributes[id(args[0]), node.s("name")] = args[1]
+            return []
         if kind in ("prim::ListUnpack", "prim::TupleUnpack"):
             return args[0]
         if kind == "prim::If":
@@ -171,10 +193,10 @@ class Interpreter(torch.nn.Module):
             raise RuntimeError(args[0])
         if kind in ("aten::warn", "prim::Print"):
             return []
-        if kind in _PYTHON_OPS:
-            return [_PYTHON_OPS[kind](*args)]
         with fx_traceback.annotate({"modules": list(self._stack), "source": node.sourceRange()}):
-            result = _call_op(node, args)
+            if kind in _PYTHON_OPS:
+                return [_PYTHON_OPS[kind](*args)][: node.outputsSize()]
+            result = _call_op(node, args, self._is_fed)
         return [result] if node.outputsSize() == 1 else result or []
 
 

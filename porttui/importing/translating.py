@@ -22,9 +22,10 @@ from porttui.importing.decompositions import DECOMPOSITIONS
 from porttui.importing.folds import note_state_dict
 from porttui.importing.opaque import add_opaque
 from porttui.importing.origins import models_frames
+from porttui.importing.recording.tape import Playback, Tape
 from porttui.importing.torchscript import Interpreter, restore_origins
 from porttui.reference.draws import number_streams, unnumber_inner_streams
-from porttui.reference.programs import FlatModule
+from porttui.reference.flat import FlatModule
 from porttui.reference.torch_draws import random_forms
 
 # The first with Attention and RMSNormalization, which then stay whole.
@@ -60,7 +61,7 @@ def as_written(
     """The ops that the program itself calls."""
     exported = program.exported
     if exported is None or program.written:
-        is_script = isinstance(program.net, torch.jit.ScriptModule)
+        is_script = program.subject.is_script
         with fx_traceback.preserve_node_meta(), stack_traces_of(models_frames):
             module = Interpreter(program) if is_script else program
             exported = torch.export.export(module, tuple(inputs), dynamic_shapes=dynamic and (dynamic,))
@@ -68,9 +69,25 @@ def as_written(
     return exported
 
 
-def decomposed(exported: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+def capture_tape(tape: Tape, inputs: Sequence[torch.Tensor], all_sizes: bool) -> torch.export.ExportedProgram:
+    """Raises unless `all_sizes`, if an op needs a size that the data picks."""
+    with fx_traceback.preserve_node_meta():
+        exported = torch.export.export(Playback(tape, all_sizes), tuple(inputs))
+    restore_origins(exported)
+    for node in exported.graph.find_nodes(op="call_function", target=operator.eq):
+        if any(isinstance(argument, int) for argument in node.args) and not all_sizes:
+            raise ValueError("the trace assumes a size")
+    return decomposed(exported)
+
+
+@cache
+def _known_ops_and_decompositions() -> tuple[set[Any], dict[Any, Any]]:
     known = set(exporter.get_onnx_implemented_overloads(_registry()))
-    table = exporter.create_onnx_friendly_decomposition_table(known) | DECOMPOSITIONS
+    return known, exporter.create_onnx_friendly_decomposition_table(known) | DECOMPOSITIONS
+
+
+def decomposed(exported: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    known, table = _known_ops_and_decompositions()
     with exporter.size_oblivious():
         exported = exported.run_decompositions(table | random_forms())
         # Apart, as the first round leaves no view that is written to.
@@ -159,7 +176,7 @@ def name_weights(model: ir.Model, module: Any) -> None:
 def translate_script(program: FlatModule, inputs: Sequence[torch.Tensor]) -> ir.Model:
     """The deprecated exporter, which keeps branches and loops that depend on the data."""
     file: Any = io.BytesIO()
-    args, kwargs = program.arguments(*inputs)
+    args, kwargs = program.arguments(program.values(inputs))
     names = list(program.examples)
     with exporter.without_script_log(), exporter.with_float_biases():
         torch.onnx.export(

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomlkit
 
@@ -32,6 +32,15 @@ from porttui.toolchain import TEMPLATES
 _DEMO = TEMPLATES / "demo"
 
 
+class _Code(NamedTuple):
+    """What the command says about the model's own code."""
+
+    imports: Sequence[str]
+    opaque: Sequence[str]
+    # Each is NAME=FILE.py:FUNCTION.
+    stand_ins: Sequence[str]
+
+
 def run(
     folder: Path,
     model: str | None = None,
@@ -45,16 +54,19 @@ def run(
     cwd: str = ".",
     timeout: float | None = None,
     only_list: bool = False,
+    opaque: Sequence[str] = (),
+    stand_ins: Sequence[str] = (),
 ) -> Started | Listed:
     """Relative paths start from `folder`. The keywords are for a script, which runs in `cwd`."""
     folder = from_home(folder).resolve()
+    code = _Code(imports, opaque, stand_ins)
     is_script = bool(model and model.endswith(".py"))
     if not is_script and (args or modules or timeout or only_list):
         hint = "Run `porttui init SCRIPT.py -- ARGS`, or leave them out."
         raise PorttuiError("Arguments, --module, --list and --timeout are only for a script.", hint)
     if not only_list:
         _refuse_existing([folder / FILE_NAME])
-    if demo and (model or inputs or input_specs or imports):
+    if demo and (model or inputs or input_specs or any(code)):
         raise PorttuiError(
             "--demo takes no model, inputs or imports.", "Run `porttui init --demo` by itself."
         )
@@ -63,14 +75,12 @@ def run(
             hint = "Give it other arguments after `--`; or set `inputs` in port.toml afterwards."
             raise PorttuiError("A script gives its modules their inputs, so init takes none.", hint)
         script = Script("", folder / cwd, tuple(args))
-        return _from_script(folder, model, imports, script, None if only_list else modules, timeout)
+        return _from_script(folder, model, code, script, None if only_list else modules, timeout)
     if not demo and not model:
         raise PorttuiError("No model is named.", "Run `porttui init MODEL`, or `porttui init --demo`.")
     copies = _demo_files(folder) if demo else {}
     _refuse_existing(list(copies))
-    text = (
-        _settings(folder, model, inputs, input_specs, imports) if model else (_DEMO / FILE_NAME).read_text()
-    )
+    text = _settings(folder, model, inputs, input_specs, code) if model else (_DEMO / FILE_NAME).read_text()
     project = parse_project(folder, text)
     with _undone_on_failure(folder, list(copies)):
         for target, source in copies.items():
@@ -82,7 +92,7 @@ def run(
 def _from_script(
     folder: Path,
     model: str,
-    imports: Sequence[str],
+    code: _Code,
     script: Script,
     wanted: Sequence[str] | None,
     timeout: float | None,
@@ -92,8 +102,10 @@ def _from_script(
     from porttui.reference.scripts.survey import Survey
 
     def settings(place: Path, script: Script) -> tuple[Project, str]:
-        files = [str(folder / name) if name.endswith(".py") else name for name in imports]
-        text = _settings(place, str(folder / from_home(model)), None, (), files, script)
+        files = [str(folder / name) if name.endswith(".py") else name for name in code.imports]
+        text = _settings(
+            place, str(folder / from_home(model)), None, (), code._replace(imports=files), script
+        )
         return parse_project(place, text), text
 
     whole, _ = settings(folder, script)
@@ -202,15 +214,26 @@ def _settings(
     model: str,
     inputs: str | None,
     input_specs: Sequence[str],
-    imports: Sequence[str],
+    code: _Code,
     script: Script | None = None,
 ) -> str:
     path, factory = split_factory(model)
     settings: dict[str, Any] = {"path": _portable(folder, path) + (f":{factory}" if factory else "")}
     if inputs:
         settings["inputs"] = _portable(folder, inputs)
-    if imports:
-        settings["imports"] = [_portable(folder, name) if name.endswith(".py") else name for name in imports]
+    if code.imports:
+        settings["imports"] = [_portable(folder, n) if n.endswith(".py") else n for n in code.imports]
+    if code.opaque:
+        settings["opaque"] = list(code.opaque)
+    for name, _, function in (text.partition("=") for text in code.stand_ins):
+        file, factory = split_factory(function)
+        if not factory:
+            raise PorttuiError(
+                f"{function or name!r} is no stand-in.", "Write it like package.function=file.py:function."
+            )
+        settings.setdefault("stand_ins", tomlkit.inline_table())[name] = (
+            f"{_portable(folder, file)}:{factory}"
+        )
     if input_specs:
         settings["shapes"] = tomlkit.inline_table()
         settings["shapes"].update({name: str(spec) for name, spec in map(parse_named_spec, input_specs)})

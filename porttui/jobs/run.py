@@ -19,7 +19,7 @@ from porttui.project.sources import sample_files
 from porttui.records import as_json
 from porttui.records.checks import Fallback, Run
 from porttui.running import Hybrid
-from porttui.running.checked import checked_run, open_tested_port
+from porttui.running.checked import checked_calls, open_tested_port
 from porttui.running.dynamic import compile_for_all_sizes
 from porttui.standalone.outputs import save_outputs
 from porttui.verifying.clips import is_clip_run, run_clip
@@ -35,26 +35,27 @@ def run(
     png: str | None = None,
 ) -> Run:
     project = load_project(folder)
-    if is_clip_run(
-        project, *(paths := (Path(inputs) if inputs else None, Path(outputs) if outputs else None))
-    ):
+    paths = Path(inputs) if inputs else None, Path(outputs) if outputs else None
+    if is_clip_run(project, *paths):
         if png:
             progress.notice("--png is for one call. Name a folder as --outputs for a clip's frames.")
-        return run_clip(project, paths[0], paths[1], require_max, optimised)
-    given = load_inputs(project, load_model(project), Path(inputs), any_shape=True) if inputs else None
+        return run_clip(project, *paths, require_max, optimised)
+    example = load_model(project)
+    given = load_inputs(project, example, Path(inputs), any_shape=True) if inputs else None
     if outputs:
         sources = [project.model, project.file, *sample_files(project.samples)]
         _check_destination(Path(outputs), [*sources, Path(inputs)] if inputs else sources)
-    port = open_tested_port(folder, given)
+    is_same_size = given and all(given[name].shape == x.shape for name, x in example.inputs.items())
+    port = open_tested_port(folder, None if is_same_size else given)  # `checked_calls` finds their path.
     hybrid = Hybrid(port, "optimised" if optimised else "quick")
     compile_for_all_sizes(hybrid)
-    arrays, expected, verdict, checked = checked_run(
+    arrays, expected, verdict, checked, ports = checked_calls(
         hybrid, [given] if given else samples(project, port.model), further=not given
     )
     if outputs:
         save_outputs(Path(outputs), arrays)
 
-    left = {op_name(node): placement.reason for node, placement in port.plan.items() if not placement.on_max}
+    left = {op_name(node): p.reason for each in ports for node, p in each.plan.items() if not p.on_max}
     result = Run(
         ok=verdict["match"] and not (require_max and left),
         **verdict,
@@ -68,6 +69,7 @@ def run(
         saved=outputs,
         pictures=save_pictures(Path(png), arrays, expected) if png else [],
         unproven=None,
+        paths=len(ports),
     )
     if png and not result.pictures:
         progress.notice("No output has the shape of an image or a video, so no PNG was saved.")
@@ -78,7 +80,9 @@ def run(
         publish(reported)
         return result
     checks = current_checks(port) if given and result.match else {}
-    if not checks or any(checks[node].check != "pass" for node, p in port.plan.items() if p.on_max):
+    if checked and (
+        not checks or any(checks[node].check != "pass" for node, p in port.plan.items() if p.on_max)
+    ):
         found = checks_from_run(port, checked, result.match)
         # Inputs that tell nothing about a node take nothing from what others have shown.
         record(port, {n: c for n, c in found.items() if n not in checks or checks[n].check != "pass"})

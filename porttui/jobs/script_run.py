@@ -19,6 +19,7 @@ from porttui.reference.scripts.intercepting import Call, Interceptor, clock
 from porttui.reference.scripts.recording import ported_traits
 from porttui.reference.scripts.running import outside_the_limit, run_script
 from porttui.reference.scripts.snapshots import Traits, content, differences, identity, traits
+from porttui.reference.stand_ins import swapping_in
 
 # How many calls came before the script changed the module, and what it changed.
 Change = tuple[int, str]
@@ -142,7 +143,7 @@ def run(
     )
     sys.dont_write_bytecode = True
     started, others = clock(), _others_seconds()
-    with interceptor.installed():
+    with swapping_in(first), interceptor.installed():
         stopped = run_script(first.model, args, first.script.folder, timeout)
     seconds, overhead = clock() - started, sum(side.overhead for side in sides)
     busy = (_others_seconds() - others) / seconds / usable_cores()

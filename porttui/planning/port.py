@@ -16,6 +16,7 @@ from porttui.graph.nodes import used_values
 from porttui.graph.selection import Selectors
 from porttui.importing import load_model
 from porttui.importing.cache import Digests
+from porttui.importing.for_inputs import stands_for
 from porttui.media.sources import frames_in
 from porttui.planning.partition import partition
 from porttui.planning.placement import Placement, Placer
@@ -118,15 +119,13 @@ class Port:
 
 
 def open_port(folder: Path, inputs: Arrays | None = None) -> Port:
-    """With `inputs`, the model is specialised to their shapes rather than to the example's."""
+    """With `inputs`, the model is specialised to their shapes and path rather than to the example's."""
     settings = stamps([folder.expanduser().resolve() / FILE_NAME])
     project = load_project(folder)
     sources = stamps(source_files(project)) | settings
     extensions = load_extensions(project)
     example = model = apply_fusions(load_model(project), extensions)
-    if inputs is not None and any(
-        inputs[name].shape != array.shape for name, array in example.inputs.items()
-    ):
+    if inputs is not None and not stands_for(example, inputs):
         model = apply_fusions(load_model(project, inputs=inputs), extensions)
     progress.step("planning")
     statuses = {extension: status(project, example, extension) for extension in extensions}

@@ -28,7 +28,17 @@ from porttui.planning.port import Port, open_port
 from porttui.planning.results import WrongInputs, latest_results, wrong_inputs
 from porttui.project.snapshot import NODES_FILE, REPORT_FILE, SNAPSHOT_FORMAT
 from porttui.records import as_json
-from porttui.records.report import FailingInputs, Input, Node, OpRow, Output, PortReport, ReasonCode, Value
+from porttui.records.report import (
+    FailingInputs,
+    Input,
+    Line,
+    Node,
+    OpRow,
+    Output,
+    PortReport,
+    ReasonCode,
+    Value,
+)
 from porttui.text import did_you_mean, plural
 
 _PLACES = ("fallback", "mojo", "max")
@@ -60,6 +70,8 @@ def publish(port: Port, with_nodes: bool = False) -> PortReport:
         torch_free=counts["fallback"] == 0,
         ops=[_op_row(port, nodes, checks) for nodes in rows],
         kernels=[status.record() for status in port.statuses.values()],
+        guards=[Line(guard.text, guard.line) for guard in model.path.guards],
+        state=list(itertools.starmap(Line, model.path.places.items())),
         notes=[*model.notes, *_unmatched_selectors(port), *_about_the_outputs(port, wrong), *_on_host(port)],
         tolerance=port.project.tolerance,
         wrong_inputs=[FailingInputs(str(path), is_stale) for path, is_stale, _ in wrong],

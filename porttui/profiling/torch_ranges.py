@@ -15,7 +15,7 @@ from porttui.profiling.marks import Marks
 from porttui.profiling.side import Run
 from porttui.project import Project
 from porttui.reference.fallback import GraphRunner
-from porttui.reference.programs import FlatModule
+from porttui.reference.flat import FlatModule
 
 OURS = "porttui's node-by-node version"
 _TAG = "porttui.written"
@@ -61,6 +61,8 @@ def _matched(program: FlatModule, model: Model, inputs: list[Any]) -> tuple[Any,
     """
     from porttui.importing.translating import as_written, decomposed
 
+    if model.path.is_recorded:
+        raise LookupError("it was imported by running it")
     written = as_written(program, [torch.zeros_like(tensor) for tensor in inputs])
     for call in _calls(written).values():
         call.meta["custom"] = {**call.meta.get("custom", {}), _TAG: call.name}
@@ -99,7 +101,7 @@ def _exported(program: FlatModule, model: Model, inputs: list[Any], marks: Marks
             with module.graph.inserting_before(call):
                 module.graph.call_function(switch, (marks.unit(title, "op", ours.get(call.name, [])),))
     module.recompile()
-    args, kwargs = program.arguments(*inputs) if program.exported else (tuple(inputs), {})
+    args, kwargs = program.arguments(program.values(inputs)) if program.exported else (tuple(inputs), {})
     flat = graph_inputs(exported, args, kwargs)
     module.forward(*flat)
     marks.leave()

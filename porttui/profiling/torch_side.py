@@ -1,7 +1,4 @@
-"""PyTorch as a side: the original program, or for an ONNX file our own node-by-node version.
-
-To be timed whole, a program needs neither onnx nor our graph, which would count towards its memory.
-"""
+"""PyTorch as a side: the original program, or for an ONNX file our own node-by-node version."""
 
 import time
 from pathlib import Path
@@ -9,6 +6,7 @@ from pathlib import Path
 import torch
 
 from porttui.errors import PorttuiError
+from porttui.importing import load_model
 from porttui.profiling.marks import Marks
 from porttui.profiling.side import Run, Side, example_inputs
 from porttui.project import Project, load_project
@@ -50,16 +48,18 @@ def _side(request: Json, marks: Marks | None, project: Project, device: torch.de
         whole, traced = node_by_node(project, inputs, marks)
         return Side(f"PyTorch ({OURS})", finished(whole), traced and finished(traced), {"rows_from": OURS})
 
-    program = load_program(project, kind)
+    program = load_program(project, load_model(project))
     program.move_to(device)
-    args, kwargs = program.arguments(*inputs)
+    args, kwargs = program.arguments(values := program.values(inputs))
+    program.calling.state.install(values)
+    whole = program.net if program.subject.method == "forward" else program.subject.function
     if request["kind"] == "compile":
-        started, compiled = time.monotonic(), torch.compile(program.net)
+        started, compiled = time.monotonic(), torch.compile(whole)
         compiled(*args, **kwargs)
         facts: Json = {"compile_seconds": round(time.monotonic() - started, 1)}
         return Side("torch.compile", finished(lambda: compiled(*args, **kwargs)), facts=facts)
     label = "PyTorch (TorchScript)" if kind == "torchscript" else "PyTorch"
-    side = Side(label, finished(lambda: program.net(*args, **kwargs)))
+    side = Side(label, finished(lambda: whole(*args, **kwargs)))
     if marks:
         from porttui.profiling.torch_ranges import op_by_op
 

@@ -47,6 +47,8 @@ class Run(Checked, kw_only=True):
     pictures: list[str]
     # How many nodes it says nothing about; None for inputs of other shapes.
     unproven: int | None
+    # Through the model's Python, counting the example's.
+    paths: int = 1
     # How many thumbnails the screen has.
     frames: int = 0
     # For a picture of any size, a folder of frames or a video.

@@ -69,6 +69,11 @@ class FailingInputs(Record):
     stale: bool
 
 
+class Line(Record):
+    text: str
+    source: str
+
+
 class PortReport(Record, omit_defaults=False):
     """The defaults are what the screen starts from."""
 
@@ -86,6 +91,9 @@ class PortReport(Record, omit_defaults=False):
     ops: list[OpRow] = []
     kernels: list[Kernel] = []
     notes: list[str] = []
+    # What each call checks, and where the model keeps something for the next.
+    guards: list[Line] = []
+    state: list[Line] = []
     tolerance: float | None = None
     wrong_inputs: list[FailingInputs] = []
     # The latest result of each whole-model job, as it was stored.

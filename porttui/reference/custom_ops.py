@@ -22,6 +22,7 @@ from porttui.reference.namespaces import users_code
 from porttui.reference.watching import is_users, paths_read
 
 _LIBRARY = re.compile(r"-packages/(torch|numpy|onnx\w*|porttui|sympy)/")
+_CUDA = re.compile(r"(?<![a-z])(cuda|cupy|triton|nvidia)", re.IGNORECASE)
 
 
 def torch_op(node: ir.Node, model: Model) -> Any:
@@ -109,6 +110,21 @@ def is_models(file: str) -> bool:
     return is_users(Path(file)) or (is_installed(Path(file)) and not is_library)
 
 
+def _cuda_only(error: BaseException) -> str | None:
+    """The full name of the model's function that failed for want of CUDA."""
+    frames = [
+        frame for frame, _ in traceback.walk_tb(error.__traceback__) if is_models(frame.f_code.co_filename)
+    ]
+    torch = sys.modules.get("torch")
+    if not frames or torch is None or torch.cuda.is_available() or frames[-1].f_code.co_name == "<module>":
+        return None
+    code = frames[-1].f_code
+    is_a_check = isinstance(error, AssertionError) and {"is_cuda", "cuda"} & {*code.co_names, *code.co_consts}
+    if not is_a_check and not _CUDA.search(str(error)):
+        return None
+    return f"{frames[-1].f_globals['__name__']}.{code.co_qualname.removesuffix('.forward')}"
+
+
 def user_code_error(
     doing: str, error: BaseException, hint: str = "", cause: str = "", near: str = ""
 ) -> PorttuiError:
@@ -124,5 +140,12 @@ def user_code_error(
     inner = [f"{file}:{line}" for file, line in places if is_models(file)][-1:]
     where = f" at {inner[0]}" if inner else f" in the call of {near}" * bool(near)
     where += f" (from {own[0]})" if own and own != inner else ""
-    message = f"{doing} failed{where}: {(cause or torch_cause(error)).removesuffix('.')}."
+    cause = (cause or torch_cause(error)).removesuffix(".")
+    if name := _cuda_only(error):
+        cause = f"{name} needs CUDA, which this machine's PyTorch does not have ({cause})"
+        hint = (
+            f"Name a PyTorch function that does the same: --stand-in {name}=FILE.py:FUNCTION for init, "
+            "or under [model.stand_ins] in port.toml."
+        )
+    message = f"{doing} failed{where}: {cause}."
     return PorttuiError(message, hint or "Mend that and try again.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from porttui.errors import PorttuiError, root_cause
 from porttui.graph.model import Arrays, Model
@@ -12,6 +12,9 @@ from porttui.project import Project
 from porttui.reference.custom_ops import user_code_error
 from porttui.reference.namespaces import users_code
 from porttui.reference.yardstick import Yardstick
+
+if TYPE_CHECKING:
+    from porttui.reference.flat import FlatModule, Outcome
 
 
 @dataclass(frozen=True)
@@ -71,25 +74,41 @@ def _on_onnxruntime(project: Project, model: Model) -> Original:
 
 
 def _on_pytorch(project: Project, model: Model) -> Original:
+    from porttui.reference.programs import load_program
+
+    return original_of(project, model, load_program(project, model))
+
+
+def original_of(project: Project, model: Model, program: "FlatModule") -> Original:
+    from porttui.reference.tensors import torch_device
+
+    program.move_to(torch_device(project.device))
+    return Original(
+        "PyTorch", model, project.device, lambda inputs: outcome_of(project, model, program, inputs)[1]
+    )
+
+
+def outcome_of(
+    project: Project, model: Model, program: "FlatModule", inputs: Arrays
+) -> tuple["Outcome", Arrays]:
+    """One call of the original, and what `model` should give for it."""
     import torch
 
-    from porttui.reference.programs import load_program
+    from porttui.reference.structure import as_tensor
     from porttui.reference.tensors import to_numpy, to_torch, torch_device
     from porttui.reference.torch_draws import SameDraws
 
-    device = torch_device(project.device)
-    program = load_program(project, model.kind, model.written)
-    program.move_to(device)
-
-    def run(inputs: Arrays) -> Arrays:
-        # Copies, as a model may write to its inputs.
-        tensors = [to_torch(inputs[name]).to(device, copy=True) for name in model.inputs]
-        try:
-            with torch.no_grad(), users_code(project), SameDraws() if model.has_streams else nullcontext():
-                results = program(*tensors)
-        except Exception as error:
-            raise user_code_error(f"Running {project.model.name}", error, "Check the inputs.") from None
-        # Copies, as a model may write its next result over this one.
-        return {name: to_numpy(y).copy() for name, y in zip(model.output_names, results, strict=True)}
-
-    return Original("PyTorch", model, project.device, run)
+    # Copies, as a model may write to its inputs.
+    tensors = [
+        to_torch(inputs[name]).to(torch_device(project.device), copy=True) for name in program.examples
+    ]
+    try:
+        with torch.no_grad(), users_code(project), SameDraws() if model.has_streams else nullcontext():
+            outcome = program.outcome(tensors)
+    except Exception as error:
+        raise user_code_error(f"Running {project.model.name}", error, "Check the inputs.") from None
+    # Copies, as a model may write its next result over this one.
+    wanted = {name: leaf for name, leaf in outcome.outputs().items() if name in model.output_names}
+    return outcome, model.picked(
+        {n: to_numpy(as_tensor(x)).copy() for n, x in wanted.items() if x is not None}
+    )

@@ -1,11 +1,11 @@
-"""Load a PyTorch model, in any of its formats, as a function of a flat list of tensors."""
+"""Load a PyTorch model, in any of its formats."""
 
 import inspect
 import random
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -14,107 +14,47 @@ from torch.export.passes import move_to_device_pass
 
 from porttui.compat.pytorch import pytree
 from porttui.errors import PorttuiError, root_cause
+from porttui.graph.model import Model
 from porttui.project import Project
+from porttui.reference import stand_ins
 from porttui.reference.custom_ops import import_file, register, user_code_error
+from porttui.reference.flat import Calling, FlatModule
 from porttui.reference.namespaces import users_code
 from porttui.reference.scripts import subject_of
-from porttui.reference.structure import Keys, leaves, tensors_in
+from porttui.reference.structure import tensors_in
+from porttui.reference.subject import Signature, Subject
+from porttui.reference.tensors import to_torch
 from porttui.reference.watching import watching_for_missing
 from porttui.text import did_you_mean
 
 _FACTORY_HINT = "It must return (module, example_inputs), with the inputs as a tensor, a tuple or a dict."
+_NUMBER_TYPES = {"IntType": torch.int64, "FloatType": torch.float64, "BoolType": torch.bool}
 
 
-class Subject(NamedTuple):
-    """A module as it was before its first call, the method that is ported, and calls of it in order."""
-
-    net: torch.nn.Module
-    method: str
-    calls: list[tuple[tuple[Any, ...], dict[str, Any]]]
-
-
-class FlatModule(torch.nn.Module):
-    """`net`, taking its tensor arguments in a row and returning its tensor results in a row."""
-
-    def __init__(self, net: Any, args: Any, kwargs: Any, positional_names: list[str]) -> None:
-        super().__init__()
-        self.net = net
-        found, self._structure = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))
-        self._leaves = [leaf for _, leaf in found]
-        self._slots = [index for index, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)]
-        # The example of each input. One on the meta device has no values; a scalar there has no shape either.
-        self.examples = {_input_name(found[i][0], positional_names): self._leaves[i] for i in self._slots}
-        for slot in self._slots:
-            self._leaves[slot] = None
-        self.exported: torch.export.ExportedProgram | None = None
-        # The inputs that it writes to.
-        self.written: Sequence[str] = ()
-        # Where tracing has met a Python number among the results that depends on the inputs' values.
-        self.numbers: set[Keys] = set()
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return self.in_a_row(self.call, tensors)
-
-    def in_a_row(self, call: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        """The results, and then the arguments that it writes to, which it is given as copies."""
-        given = {
-            n: x.clone() if n in self.written else x for n, x in zip(self.examples, tensors, strict=True)
-        }
-        result = call(*given.values())
-        self.numbers |= {path for path, leaf in leaves(result) if _comes_from_data(leaf)}
-        return (*(tensor for _, tensor in tensors_in(result)), *(given[name] for name in self.written))
-
-    def call(self, *tensors: torch.Tensor) -> Any:
-        """The result as the model structures it."""
-        args, kwargs = self.arguments(*tensors)
-        return self.net(*args, **kwargs)
-
-    def move_to(self, device: torch.device) -> None:
-        if self.exported is not None and device.type != "cpu":
-            self.net = move_to_device_pass(self.exported, device).module()
-        self.to(device)
-
-    def arguments(self, *tensors: torch.Tensor) -> Any:
-        flat = list(self._leaves)
-        for slot, tensor in zip(self._slots, tensors, strict=True):
-            flat[slot] = tensor
-        return pytree.tree_unflatten(flat, self._structure)
-
-
-def _comes_from_data(leaf: Any) -> bool:
-    if not isinstance(leaf, torch.SymInt | torch.SymFloat | torch.SymBool):
-        return False
-    from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols  # Slow, and loaded by now.
-
-    return bool(free_unbacked_symbols(leaf))
-
-
-def _input_name(path: Any, positional_names: list[str]) -> str:
-    first, *rest = (getattr(key, "key", getattr(key, "idx", getattr(key, "name", ""))) for key in path[1:])
-    if isinstance(first, int):
-        first = positional_names[first] if first < len(positional_names) else f"input_{first}"
-    return ".".join(map(str, [first, *rest]))
-
-
-def load_program(project: Project, kind: str, written: Sequence[str] = ()) -> FlatModule:
-    """On the CPU, and in inference mode. `written` is the model's."""
-    program = _load(project, kind)
-    program.written = written
+def load_program(project: Project, model: Model) -> FlatModule:
+    """The call that `model` stands for."""
+    calling = Calling(load_subject(project, model.kind, model.inputs), model.path.places)
+    program = FlatModule(calling, calling.subject.example)
+    given = {name: to_torch(x) for name, x in model.arguments.items()}
+    program = program.on(list((program.examples | given).values()))
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), users_code(project):
+        for _ in range(model.path.warm_up):
+            program = program.advanced()
+    program.written = model.written
     return program
 
 
-def _load(project: Project, kind: str) -> FlatModule:
+def load_subject(project: Project, kind: str, names: Collection[str] = ()) -> Subject:
+    """On the CPU, and in inference mode. TorchScript has no example, so it is given its inputs' `names`."""
     register(project)
-    if project.script:
-        net, _, calls = subject_of(project)
-        return FlatModule(
-            _frozen(net.eval().cpu()), *calls[0], list(inspect.signature(net.forward).parameters)
-        )
     if kind == "python":
         with users_code(project), watching_for_missing(project):
-            return _from_factory(project)
+            stand_ins.supply_missing_packages(project)
+            found = _from_script(project) if project.script else _from_factory(project)
+            stand_ins.swap_in(project, found.net)
+            return found
     try:
-        return _from_torchscript(project) if kind == "torchscript" else _from_exported(project)
+        return _from_torchscript(project, names) if kind == "torchscript" else _from_exported(project)
     except (PorttuiError, MemoryError):
         raise
     except Exception as error:
@@ -132,23 +72,46 @@ def _unloadable(project: Project, text: str, cause: str) -> PorttuiError:
     return PorttuiError(f"{project.model} cannot be loaded: {cause}", hint)
 
 
-def _from_torchscript(project: Project) -> FlatModule:
+def _from_torchscript(project: Project, names: Collection[str]) -> Subject:
     script = torch.jit.load(project.model, map_location="cpu").eval()
     if not hasattr(script, "forward"):
         raise PorttuiError(f"{project.model} has no forward() method.", "Save a module that has one.")
-    names = []
-    for argument in script.forward.schema.arguments[1:]:
-        if argument.has_default_value():
-            break
-        if str(argument.type) not in ("Tensor", "Optional[Tensor]"):
-            raise PorttuiError(
-                f"forward() in {project.model} takes `{argument.name}: {argument.type}`, not a tensor.",
-                "Wrap it in a module whose forward() takes only tensors, and save that.",
+    signature, numbers = Signature(Subject(script, "forward", [])), list[str]()
+
+    def blank(name: str, kind: Any) -> Any:
+        """Containers have the items that are named."""
+        below = [given[len(name) + 1 :].partition(".")[0] for given in names if given.startswith(f"{name}.")]
+        if (form := kind.kind()) == "OptionalType":
+            is_given = below or name in names or (not names and name not in signature.defaults)
+            return blank(name, kind.getElementType()) if is_given else None
+        if form == "TupleType":
+            return tuple(blank(f"{name}.{i}", item) for i, item in enumerate(kind.elements()))
+        if form == "ListType" and below:
+            return [blank(f"{name}.{i}", kind.getElementType()) for i in range(len(set(below)))]
+        if form == "DictType" and below:
+            key = int if kind.getKeyType().kind() == "IntType" else str
+            return {key(item): blank(f"{name}.{item}", kind.getValueType()) for item in below}
+        if form in _NUMBER_TYPES:
+            numbers.append(name)
+        elif form != "TensorType":
+            hint = f"Give inputs in an .npz that names each tensor in it, such as {name}.0 or {name}.image."
+            hint = (
+                hint
+                if form in ("ListType", "DictType")
+                else "Port a function (file.py:function) that calls it."
             )
-        names.append(re.sub(r"\.\d+$", "", argument.name))
-    names = names if len(set(names)) == len(names) else []
-    count = sum(not argument.has_default_value() for argument in script.forward.schema.arguments[1:])
-    return FlatModule(_frozen(script), [torch.empty((), device="meta")] * count, {}, names)
+            raise PorttuiError(f"forward() in {project.model} takes `{name}: {kind}`.", hint)
+        return torch.empty((), dtype=_NUMBER_TYPES.get(form), device="meta")
+
+    args: list[Any] = []
+    kwargs = {}
+    for position, formal in enumerate(script.forward.schema.arguments[1:]):
+        name = signature.name(position)
+        if not formal.has_default_value():
+            args.append(blank(name, formal.type))
+        elif any(given.partition(".")[0] == name for given in names):
+            kwargs[name] = blank(name, formal.type)
+    return Subject(_frozen(script), "forward", [(tuple(args), kwargs)], numbers=tuple(numbers))
 
 
 def _frozen(module: Any) -> Any:
@@ -157,9 +120,7 @@ def _frozen(module: Any) -> Any:
     return module
 
 
-def _from_exported(project: Project) -> FlatModule:
-    from torch.export.passes import move_to_device_pass
-
+def _from_exported(project: Project) -> Subject:
     # torch.export.load logs the real error, and raises one that points at the log.
     logged: list[BaseException | None] = []
     spy = mock.patch("torch.export.log.warning", lambda *_, **__: logged.append(sys.exception()))
@@ -173,11 +134,7 @@ def _from_exported(project: Project) -> FlatModule:
     args, kwargs = exported.example_inputs or pytree.tree_unflatten(
         [_blank(value) for value in _declared_inputs(exported)], exported.call_spec.in_spec
     )
-    signature = exported.module_call_graph[0].signature
-    names = list(signature.forward_arg_names or []) if signature else []
-    program = FlatModule(_frozen(exported.module()), args, kwargs, names)
-    program.exported = exported
-    return program
+    return Subject(_frozen(exported.module()), "forward", [(tuple(args), dict(kwargs))], exported)
 
 
 def declared_tensors(exported: torch.export.ExportedProgram) -> list[Any]:
@@ -200,7 +157,12 @@ def _blank(value: Any) -> Any:
     return torch.empty((), device="meta") if isinstance(value, torch.Tensor) else value
 
 
-def _from_factory(project: Project) -> FlatModule:
+def _from_script(project: Project) -> Subject:
+    net, method, calls = subject_of(project)
+    return Subject(_frozen(net.eval().cpu()), method, calls)
+
+
+def _from_factory(project: Project) -> Subject:
     # Every process builds the model anew, and weights drawn at random must come out the same.
     random.seed(0)
     np.random.seed(0)
@@ -217,20 +179,15 @@ def _from_factory(project: Project) -> FlatModule:
         raise user_code_error(f"{project.factory}()", error) from None
     line = getattr(getattr(factory, "__code__", None), "co_firstlineno", 1)
     where = f"{project.factory}() at {project.model}:{line}"
-    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[0], torch.nn.Module)):
+    first = result[0] if isinstance(result, tuple | list) and len(result) == 2 else None
+    net = getattr(first, "__self__", None) if inspect.ismethod(first) else first
+    if not isinstance(net, torch.nn.Module):
         types = [type(item).__name__ for item in result] if isinstance(result, tuple) else None
         returned = f"({', '.join(types[:5])})" if types is not None else type(result).__name__
         raise PorttuiError(f"{where} returned {returned}.", _FACTORY_HINT)
-    net, example = result
-    args, kwargs = ((), example) if isinstance(example, Mapping) else (example, {})
-    if hasattr(net.forward, "schema"):
-        names = [argument.name for argument in net.forward.schema.arguments[1:]]
-    else:
-        parameters = inspect.signature(net.forward).parameters.values()
-        names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    program = FlatModule(
-        _frozen(net.eval().cpu()), args if isinstance(args, tuple | list) else [args], kwargs, names
-    )
-    if not program.examples:
+    args, kwargs = ((), dict(result[1])) if isinstance(result[1], Mapping) else (result[1], {})
+    call = tuple(args) if isinstance(args, tuple | list) else (args,), kwargs
+    if not tensors_in(call):
         raise PorttuiError(f"{where} returned no tensor among its example inputs.", _FACTORY_HINT)
-    return program
+    methods = (name for name in dir(type(net)) if first is not net and getattr(net, name, None) == first)
+    return Subject(_frozen(net.eval().cpu()), next(methods, "forward").replace("__call__", "forward"), [call])

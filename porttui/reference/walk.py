@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 import torch
 
-from porttui.graph.model import Arrays, Model
+from porttui.errors import PorttuiError
+from porttui.graph.model import GUARDS, Arrays, Model
 from porttui.reference.fallback import GraphRunner, Tensors
 from porttui.reference.tensors import to_numpy, to_torch, torch_device
 
@@ -20,6 +21,14 @@ def outputs(model: Model, inputs: Arrays, device: str = "cpu") -> Arrays:
     with torch.no_grad():
         results = GraphRunner(model.graph, model, device)(_tensors(model, inputs, device))
     return dict(zip(model.output_names, map(to_numpy, results), strict=True))
+
+
+def takes_path(model: Model, inputs: Arrays) -> bool:
+    """Whether the graph stands for a call with these inputs."""
+    try:
+        return not model.path.guards or bool(outputs(model, inputs)[GUARDS].all())
+    except PorttuiError:
+        return False
 
 
 def _tensors(model: Model, inputs: Arrays, device: str) -> Tensors:

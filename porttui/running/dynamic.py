@@ -15,18 +15,18 @@ from porttui.running.steps import NodeDeclined
 from porttui.text import plural
 
 
-def _port_of(port: Port, model: Model) -> Port:
+def port_of(port: Port, model: Model) -> Port:
     return Port(port.project, apply_fusions(model, list(port.statuses)), port.statuses)
 
 
 def dynamic_port(port: Port) -> Port:
     """The port with those dimensions open. It can be exported, but not run as a hybrid."""
-    return _port_of(port, load_dynamic(port.project)) if port.project.dynamic else port
+    return port_of(port, load_dynamic(port.project)) if port.project.dynamic else port
 
 
 def port_for(port: Port, inputs: Arrays) -> Port:
     """The port at the shapes of `inputs`."""
-    return _port_of(port, load_model(port.project, inputs))
+    return port_of(port, load_model(port.project, inputs))
 
 
 def compiled_per_size(port: Port) -> list[str]:

@@ -26,7 +26,7 @@ class Hybrid:
     def __init__(self, port: Port, build: str = "quick") -> None:
         self.port, self.session = port, session_for(port.project.device)
         self.steps: list[HybridStep] = []
-        self._mode = build
+        self.mode = build
         # Segments, by their first node, whose optimised build failed.
         self._demoted: set[ir.Node] = set()
         self._finished: list[list[ir.Value]] | None = None
@@ -34,7 +34,7 @@ class Hybrid:
     @property
     def build(self) -> str:
         """Which build the results come from: "quick", "optimised" or "partly optimised"."""
-        return "partly optimised" if self._demoted else self._mode
+        return "partly optimised" if self._demoted else self.mode
 
     @property
     def segments(self) -> list[Segment]:
@@ -68,7 +68,7 @@ class Hybrid:
         self.steps = []
         for nodes in stages:
             if port.is_static(nodes[0]):
-                mode = "quick" if nodes[0] in self._demoted else self._mode
+                mode = "quick" if nodes[0] in self._demoted else self.mode
                 self.steps.append(Segment(port, nodes, mode, crossing.__contains__, folded))
             else:
                 self.steps += [(DynamicNode if port.plan[n].on_max else FallbackNode)(port, n) for n in nodes]

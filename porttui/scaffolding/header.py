@@ -93,11 +93,12 @@ def _torch_definition(project: Project, model: Model, node: ir.Node) -> Iterator
     import torch
 
     from porttui.compat.pytorch import custom_op_function, schema_of
+    from porttui.importing.recording.opaque import SOURCES
     from porttui.reference.custom_ops import torch_op
 
     namespace, name, _ = node.op_type.split(".")
     yield f"PyTorch's schema: {schema_of(torch_op(node, model))}"
-    if (defined := custom_op_function(op_name(node))) is not None:
+    if (defined := SOURCES.get(op_name(node)) or custom_op_function(op_name(node))) is not None:
         try:
             text = textwrap.dedent(inspect.getsource(defined))
         except (OSError, TypeError):

@@ -5,9 +5,10 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def is_clip_run(project: Project, inputs: Path | None, outputs: Path | None) -> 
     if is_video(inputs) or (outputs is not None and sinks.kind_of(outputs, inputs) == "folder"):
         return True
     model, source = load_model(project), open_source(inputs)
-    if inputs.is_dir() and source.count == len(model.inputs) > 1:
+    if inputs.is_dir() and source.count == len(model.arguments) > 1:
         return False
     try:
         plan = feeding_plan(project, model)
@@ -62,13 +63,20 @@ def is_clip_run(project: Project, inputs: Path | None, outputs: Path | None) -> 
 
 
 def _blanks(model: Model, shapes: Mapping[str, Shape]) -> Arrays:
-    return {name: np.resize(array, shapes[name]) for name, array in model.inputs.items()}
+    return model.inputs | {name: np.resize(array, shapes[name]) for name, array in model.arguments.items()}
 
 
 def _sizing(example: Port) -> Sizing:
     from porttui.reference.original import load_original
 
-    model, original = example.model, load_original(example.project, example.model)
+    model = example.model
+    original: Callable[[Arrays], Arrays]
+    if model.path.is_only_one:
+        original = load_original(example.project, model)
+    else:
+        from porttui.running.consecutive import SideBySide
+
+        original = partial(SideBySide(Hybrid(example)).first_outputs, model=model)
 
     def outputs_for(shapes: Mapping[str, Shape]) -> dict[str, Shape] | None:
         try:
@@ -78,9 +86,8 @@ def _sizing(example: Port) -> Sizing:
 
     def trace(shapes: Mapping[str, Shape]) -> Trace | None:
         """At the example's size only, so a picture is tiled only if the original refuses it whole."""
-        if any(shapes[n] != x.shape for n, x in model.inputs.items()) or not all(
-            map(example.is_static, example.plan)
-        ):
+        is_static = model.path.is_only_one and all(map(example.is_static, example.plan))
+        if not is_static or any(shapes[n] != x.shape for n, x in model.inputs.items()):
             return None
         inputs = {name: placeholder(array.dtype, array.shape) for name, array in model.inputs.items()}
         traced = dict(zip(model.graph.inputs, inputs.values(), strict=True))
@@ -99,32 +106,59 @@ class _Twins:
     """The port and the original, each with its own state, so that drift adds up as it would in use."""
 
     def __init__(self, hybrid: Hybrid, example: Port) -> None:
-        from porttui.reference.original import load_original
-
-        self._hybrid, self.original = hybrid, load_original(example.project, example.model)
-        self._unjudged: deque[Arrays] = deque()
+        # One for each path that was taken.
+        self.hybrids = [hybrid]
+        self._unjudged: deque[Any] = deque()
         # For each output, its worst comparison, and the frame of that.
         self.worst: dict[str, tuple[Comparison, int]] = {}
         self.frame = 0
         self.first_wrong: int | None = None
+        self._start(example)
+
+    def _start(self, example: Port) -> None:
+        from porttui.reference.original import load_original
+
+        self._original = load_original(example.project, example.model)
+        self.label = self._original.label
 
     def port(self, inputs: Arrays) -> Arrays:
-        self._unjudged.append(outputs := self._hybrid(inputs))
+        self._unjudged.append(outputs := self.hybrids[0](inputs))
         return outputs
 
     def reference(self, inputs: Arrays) -> Arrays:
-        expected, actual, port = self.original(inputs), self._unjudged.popleft(), self._hybrid.port
-        # After a failure, judging would measure the reference's noise again on every frame.
-        if self.first_wrong is None:
-            yardstick = self.original.yardstick(inputs, expected, port.model)
-            for name, found in zip(
-                actual, yardstick.judge(list(actual.values()), port.project.tolerance), strict=True
-            ):
-                if name not in self.worst or worst_of([self.worst[name][0], found]) is found:
-                    self.worst[name] = found, self.frame
-                if not found.match:
-                    self.first_wrong = self.frame
+        expected, actual, port = self._original(inputs), self._unjudged.popleft(), self.hybrids[0].port
+        yardstick = self._original.yardstick(inputs, expected, port.model)
+        self._note(
+            lambda: zip(actual, yardstick.judge([*actual.values()], port.project.tolerance), strict=True)
+        )
         return expected
+
+    def _note(self, comparisons: Callable[[], Iterable[tuple[str, Comparison]]]) -> None:
+        # After a failure, judging would measure the reference's noise again on every frame.
+        for name, found in comparisons() if self.first_wrong is None else ():
+            if name not in self.worst or worst_of([self.worst[name][0], found]) is found:
+                self.worst[name] = found, self.frame
+            if not found.match:
+                self.first_wrong = self.frame
+
+
+class _TwinsWithPaths(_Twins):
+    """For a model that has guards, or keeps its state inside."""
+
+    def _start(self, example: Port) -> None:
+        from porttui.running.consecutive import SideBySide
+
+        self._both, self.label = SideBySide(self.hybrids[0]), "PyTorch"
+
+    def port(self, inputs: Arrays) -> Arrays:
+        self._unjudged.append(found := self._both.port(self._both.arguments(inputs)))
+        self.hybrids += [found.hybrid] * (found.hybrid not in self.hybrids)
+        return found.model.shown(found.actual)
+
+    def reference(self, inputs: Arrays) -> Arrays:
+        found = self._both.reference(self._both.arguments(inputs), self._unjudged.popleft())
+        self._note(lambda: found.compared().items())
+        return found.model.shown(found.expected)
 
 
 def _distance(plan: Plan, ours: Result, theirs: Result) -> tuple[float, float] | None:
@@ -149,7 +183,7 @@ def _distance(plan: Plan, ours: Result, theirs: Result) -> tuple[float, float] |
 
 def _port_for(example: Port, fit: Fit) -> Port:
     shapes = fit.plan.shapes((fit.rows.tile, fit.columns.tile))
-    if all(shapes[name] == array.shape for name, array in example.model.inputs.items()):
+    if all(shapes[name] == array.shape for name, array in example.model.arguments.items()):
         return example
     return open_port(example.project.folder, _blanks(example.model, shapes))
 
@@ -169,12 +203,15 @@ def run_clip(
     plan, note = feeding_plan(project, example.model), cache(progress.notice)
     streaming.check_job(plan, source, outputs)
     progress.step("finding a size that the model takes")
-    fit = fit_for(plan, _sizing(example), streaming.size_of(plan, source), None, False, sample)
+    fit = fit_for(
+        plan, _sizing(example), streaming.size_of(plan, source), None, bool(example.model.path.places), sample
+    )
     for text in (*plan.notes(), *fit.notes()):
         note(text)
     hybrid = Hybrid(_port_for(example, fit), "optimised" if optimised else "quick")
     hybrid.prepare()
-    twins, distances = _Twins(hybrid, example), list[tuple[float, float]]()
+    twins = _Twins(hybrid, example) if example.model.path.is_only_one else _TwinsWithPaths(hybrid, example)
+    distances = list[tuple[float, float]]()
     feeders = [Feeder(fit, call, example.model.inputs) for call in (twins.port, twins.reference)]
     total, started, shown = streaming.result_count(plan, source), time.monotonic(), 0.0
     with contextlib.ExitStack() as stack:
@@ -194,16 +231,15 @@ def run_clip(
                 pace = f", {twins.frame / spent:.3g} a second, {left // 60}:{left % 60:02} left"
                 progress.step("comparing frames" + pace * (twins.frame > 1), twins.frame, total)
     port, psnr = hybrid.port, [found for found, _ in distances]
-    fallback = {
-        op_name(node): placement.reason for node, placement in port.plan.items() if not placement.on_max
-    }
+    placements = (item for each in twins.hybrids for item in each.port.plan.items())
+    fallback = {op_name(node): placement.reason for node, placement in placements if not placement.on_max}
     result = Run(
         ok=twins.first_wrong is None and not (require_max and fallback),
         match=twins.first_wrong is None,
         outputs=[
             {"name": n, "sample": 0, "frame": frame, **c.as_json()} for n, (c, frame) in twins.worst.items()
         ],
-        reference=twins.original.label,
+        reference=twins.label,
         build=hybrid.build,
         samples=1,
         seeded_samples=0,
@@ -218,6 +254,7 @@ def run_clip(
         saved=str(outputs) if outputs else None,
         pictures=[],
         unproven=None,
+        paths=len(twins.hybrids),
         clip=Clip(
             twins.frame,
             plan.described(),

@@ -101,7 +101,7 @@ def test_a_deep_half_net_is_held_to_its_own_noise(tmp_path):
 [torch.nn.init.kaiming_normal_(layer.weight) for layer in self.fc[1::3]]"""
     project = program(tmp_path, "return self.fc(x)", "torch.randn(64, 64).half()", setup)
     model, yardstick = measured(project)
-    wide = load_program(project, "python").double()(torch.from_numpy(model.inputs["x"]).double())[0].numpy()
+    wide = load_program(project, model).double()(torch.from_numpy(model.inputs["x"]).double())[0].numpy()
     [found] = yardstick.judge([wide.astype(np.float16)])
     assert (found.match, found.limit_from) == (True, "noise")
     assert not yardstick.judge([(wide * 1.1).astype(np.float16)])[0].match

@@ -1,13 +1,11 @@
-"""An import stands for every call of the model as it is now, or is refused with the line."""
+"""An import stands for the model as it is now, or is refused with the line."""
 
 import os
 import sys
 
 import numpy as np
 import pytest
-import torch
-from helpers import porttui
-from onnx_models import normal, project_of
+from onnx_models import normal
 from programs import FIRST_LINE, program
 
 from porttui.errors import PorttuiError
@@ -19,35 +17,11 @@ from porttui.reference import walk
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-# Each body's second line is the one to name.
-STATEFUL = {
-    "attribute": (
-        "y = x if self.last is None else x + self.last\nself.last = x\nreturn y",
-        "self.last = None",
-    ),
-    "new attribute": ("y = x + getattr(self, 'last', 0)\nself.last = x\nreturn y", ""),
-    "buffer": ("y = x + self.b\nself.b.copy_(x)\nreturn y", "self.register_buffer('b', torch.zeros(2, 8))"),
-    "first input": ("if self.key is None:\n    self.key = x\nreturn x - self.key", "self.key = None"),
-    "dict": ("y = x + self.d.get(0, 0)\nself.d[0] = x\nreturn y", "self.d = {}"),
-    "slow counter": ("y = x * (2 if self.n > 100 else 1)\nself.n += 1\nreturn y", "self.n = 0"),
-    "slow list": ("y = x + self.h[0] if len(self.h) > 50 else x\nself.h.append(x)\nreturn y", "self.h = []"),
-    "global": ("y = x + SEEN[0]\nSEEN[0] = x\nreturn y", ""),
-    "number": ("y = self.fc(x)\ns = y.sum().item()\nreturn y, s", ""),
-    "steady number": ("y = self.fc(x)\ns = (y.abs().max() > 1e6).item()\nreturn {'y': y, 'overflow': s}", ""),
-}
 HARMLESS = {
     "cache": ("if self.t is None:\n    self.t = torch.arange(8.0)\nreturn x + self.t", "self.t = None"),
     "kept for a plot": ("self.hidden = self.fc(x)\nreturn self.hidden.relu()", ""),
     "log": ("self.n += 1\nself.log.append(x.mean())\nreturn -x, 3, 'name'", "self.n, self.log = 0, []"),
 }
-
-
-@pytest.mark.parametrize("case", STATEFUL)
-def test_what_a_graph_would_freeze_is_refused_with_its_line(tmp_path, case):
-    body, setup = STATEFUL[case]
-    with pytest.raises(PorttuiError) as refused:
-        load_model(program(tmp_path, body, "torch.zeros(2, 8)", setup, before="SEEN = [0]"))
-    assert refused.value.message.startswith(f"{tmp_path / 'net.py'}:{FIRST_LINE + 1}: the model ")
 
 
 @pytest.mark.parametrize("case", HARMLESS)
@@ -60,7 +34,8 @@ def test_a_write_that_no_result_depends_on_is_accepted(tmp_path, case):
     ("body", "cause"),
     [
         ("return x * random.random()", "same inputs again"),
-        ("cache['k'] = x + cache['k']\nreturn -x", "into one of its arguments"),
+        ("return x, f'{x.sum():.4f}'", "Python str"),
+        ("return (-x).numpy()", "do not come back as tensors"),
         ("y = -x\nreturn x + 1, lambda: y", "Python function"),
     ],
 )
@@ -70,53 +45,10 @@ def test_other_things_that_a_graph_would_drop(tmp_path, body, cause):
         load_model(program(tmp_path, body, inputs, arguments="x, cache"))
 
 
-class Streaming(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("tail", torch.zeros(4))
-
-    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None):
-        y = x + self.tail
-        self.tail.copy_(x)
-        return y
-
-
-@pytest.mark.parametrize("kind", ["torchscript", "pt2"])
-def test_a_saved_programs_state_is_named(tmp_path, kind):
-    if kind == "pt2":
-        torch.export.save(torch.export.export(Streaming(), (torch.zeros(4),)), tmp_path / "m.pt2")
-    else:
-        torch.jit.script(Streaming()).save(str(tmp_path / "m.pt2"))
-    line = Streaming.forward.__code__.co_firstlineno + 2
-    with pytest.raises(PorttuiError, match=rf"test_proving\.py:{line}: .* `self.tail`"):
-        load_model(project_of(tmp_path, "m.pt2", x=normal(4)))
-
-
-class Warming(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.calls = 0
-
-    def forward(self, x):
-        self.calls += 1
-        return -x if self.calls > 100 else x + 1
-
-
-def test_a_scripts_counter_is_named_before_it_tells(tmp_path):
-    torch.jit.script(Warming()).save(str(tmp_path / "m.pt"))
-    with pytest.raises(
-        PorttuiError, match=rf":{Warming.forward.__code__.co_firstlineno + 1}: .* `self.calls`"
-    ):
-        load_model(project_of(tmp_path, "m.pt", x=normal(4)))
-
-
 def test_an_optional_input_is_never_passed_over(tmp_path):
-    torch.jit.script(Streaming()).save(str(tmp_path / "m.pt"))
-    with pytest.raises(PorttuiError, match=r"gives mask, an optional input of .*test_proving\.py:\d+"):
-        load_model(project_of(tmp_path, "m.pt", x=normal(4), mask=normal(4)))
     project = program(tmp_path, "return x if mask is None else x * mask + 1", arguments="x, mask=None")
     np.savez(tmp_path / "later.npz", x=normal(2, 8), mask=normal(2, 8))
-    with pytest.raises(PorttuiError, match="gives mask"):
+    with pytest.raises(PorttuiError, match=r"gives mask, an optional input of .*net\.py:\d+"):
         load_inputs(project, load_model(project), tmp_path / "later.npz")
 
 
@@ -147,13 +79,6 @@ def test_further_samples_stay_in_the_examples_domain():
         assert 0 <= sample["image"].min() < sample["image"].max() <= 1 and sample["blank"].all()
         assert (sorted(sample["ids"]), sample["length"]) == ([5, 7, 7, 900], 12)
     assert not np.isin(second["image"], example["image"]).any()
-
-
-def test_a_refusal_is_a_few_lines_that_name_the_cause(tmp_path):
-    program(tmp_path, "for _ in range(50):\n    x = self.fc(x)\nassert x.min() > -100\nreturn x")
-    outcome = porttui(tmp_path, "report", code=2)
-    said = outcome.stdout + outcome.stderr
-    assert len(said) < 600 and f"net.py:{FIRST_LINE + 2}: its Python reads a tensor's value" in said
 
 
 def gain_of(project, **inputs):

@@ -7,7 +7,6 @@ from importing.test_torch_import import factory, matching, opaque
 from onnx_models import normal, project_of
 from torch import nn
 
-from porttui.errors import PorttuiError
 from porttui.graph.nodes import KEPT_KEY, op_name
 from porttui.importing import load_model
 from porttui.reference import walk
@@ -53,10 +52,6 @@ def test_no_op_is_left_on_pytorch(tmp_path, forms, argument):
 
 def test_a_power_that_is_read_from_a_tensor(tmp_path):
     project = factory(tmp_path, "return x.abs() ** x[0, 0, 0].item()", "torch.randn(2, 4, 6)")
-    if torch.__version__ < "2.12":  # Its own tracing of `**` compares the exponent with 1.
-        with pytest.raises(PorttuiError, match=r"net\.py:\d+: its Python reads a tensor's value"):
-            matching(project)
-        return
     for seed in range(3):
         model = matching(project, {"x": normal(2, 4, 6, seed=seed)})
     assert not opaque(model) and not model.notes

@@ -12,7 +12,7 @@ import porttui
 from porttui import prims as px
 from porttui.jobs import report, run, use, verify
 from porttui.records.report import FailingInputs
-from porttui.reference.programs import load_program
+from porttui.reference.programs import load_subject
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -117,7 +117,7 @@ return y, y.clone(), x.clone(), torch.distributions.Normal(y, y.exp(), validate_
         "output_3",
         "cache.after",
     ]
-    ported, original = porttui.load(tmp_path), load_program(project, "python").net
+    ported, original = porttui.load(tmp_path), load_subject(project, "python").net
     for rows in (2, 3):
         ours, theirs = torch.zeros(rows, 8), torch.zeros(rows, 8)
         for seed in range(3):

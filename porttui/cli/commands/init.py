@@ -30,6 +30,14 @@ from porttui.text import plural, printable
     multiple=True,
     help="A module or .py file that registers custom ops.",
 )
+@click.option("--opaque", metavar="NAME", multiple=True, help="A function or class to keep as one op.")
+@click.option(
+    "--stand-in",
+    "stand_ins",
+    metavar="NAME=FILE.py:FUNCTION",
+    multiple=True,
+    help="A PyTorch function in place of one that cannot run here, such as a CUDA kernel.",
+)
 @click.option("--demo", is_flag=True, help="Start from the demo model.")
 @click.option(
     "--module",
@@ -58,6 +66,8 @@ def command(
         path, factory = split_factory(model)
         model = f"{user_path(path)}:{factory}" if factory else user_path(path)
     modules = [user_path(name) if name.endswith(".py") else name for name in imports]
+    pairs = (text.partition("=") for text in options["stand_ins"])
+    options["stand_ins"] = [f"{name}={function and user_path(function)}" for name, _, function in pairs]
     arguments = {
         "model": model,
         "inputs": user_path(inputs),

@@ -18,6 +18,7 @@ from porttui.reference.namespaces import users_code
 from porttui.reference.scripts.intercepting import Call, Interceptor
 from porttui.reference.scripts.running import Stop, run_script, silenced
 from porttui.reference.scripts.snapshots import Traits, content, copied, traits
+from porttui.reference.stand_ins import swapping_in
 from porttui.reference.watching import watching_for_missing
 from porttui.text import did_you_mean, plural
 
@@ -68,7 +69,7 @@ def ported_traits(project: Project) -> Traits:
 @contextmanager
 def recorded_by(interceptor: Interceptor, project: Project) -> Iterator[None]:
     """Where the script runs for an import, which depends on all that it reads."""
-    with users_code(project), watching_for_missing(project), interceptor.installed():
+    with users_code(project), watching_for_missing(project), swapping_in(project), interceptor.installed():
         yield
 
 
