@@ -22,6 +22,7 @@ FIRST = (
     "importing/test_torch_import.py",
     "importing/test_proving.py",
     "prims/test_on_max.py",
+    "gpu/test_on_standin.py",
     "kernel_tests/test_examples.py",
     "robustness/test_matrix.py",
     "release/test_release.py",

@@ -1,9 +1,13 @@
 """Run porttui as a user does."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
+
+# Where the sweeps of primitives and lowerings run.
+DEVICE = os.environ.get("PORTTUI_TEST_DEVICE", "cpu")
 
 
 @dataclass

@@ -10,6 +10,7 @@ from max.driver import Buffer
 
 from .. import progress
 from ..compat.modular import unchecked_execute
+from ..drivers import plain
 
 SWITCH = "PORTTUI_GPU_GRAPHS"
 _keys = count()
@@ -46,11 +47,14 @@ class Replay:
     def _capture(self, inputs: list[Buffer]) -> None:
         try:
             self._inputs = [x.copy() if place in self._varying else x for place, x in enumerate(inputs)]
-            self._outputs = self._model.capture(self._key, *self._inputs)
+            outputs = self._model.capture(self._key, *self._inputs)
+            self._model.replay(self._key, *self._inputs)  # The driver first looks at the graph now.
+            self._outputs = outputs
         except (ValueError, RuntimeError) as error:
             self._inputs = []
-            cause = str(error).strip().partition("\n")[0]
-            progress.notice(f"A segment launches its kernels one by one, as it cannot be captured: {cause}")
+            progress.notice(
+                f"A segment launches its kernels one by one, as it cannot be captured: {plain(error)}"
+            )
 
     def __del__(self) -> None:
         if self._outputs is not None:

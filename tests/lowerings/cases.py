@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
+from helpers import DEVICE
 from onnx import helper, numpy_helper
 from onnx_models import project_of
 
@@ -92,7 +93,7 @@ class Case:
         return [evaluator.to_numpy(y) for y in evaluator.compute(outputs)]
 
     def on_max(self):
-        return self.run_with(session_for(), lambda x: to_buffer(x, "cpu"))
+        return self.run_with(session_for(DEVICE), lambda x: to_buffer(x, DEVICE))
 
     def check(self, results):
         found = [compare(*pair) for pair in zip(results, self.expected(), strict=True)]
@@ -143,7 +144,7 @@ class _Rehearsal:
     def compute(self, tensors):
         steps = in_order(tensors)
         inputs = [t for t in steps if t.op == "input"]
-        self.executables.append(session_for().build(inputs, tensors))
+        self.executables.append(session_for(DEVICE).build(inputs, tensors))
         known = {t: t.data for t in inputs}
         known |= {t: np.zeros(t.shape, t.dtype) for t in steps if t.op == "result"}
         return [px.placeholder(x.dtype, x.shape, x) for x in evaluate(tensors, known)]
@@ -157,4 +158,4 @@ def compile_together(cases):
     rehearsal = _Rehearsal()
     for case in cases:
         case.run_with(rehearsal, np.asarray)
-    session_for().prepare(rehearsal.executables)
+    session_for(DEVICE).prepare(rehearsal.executables)

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from helpers import DEVICE
 from prims import prim_cases
 
 from porttui import prims as px
@@ -14,6 +15,7 @@ from porttui.prims.in_numpy import evaluate
 from porttui.prims.passes import simplify
 from porttui.runtime.executable import Executable, KernelError
 from porttui.sessions import session_for
+from porttui.targets import target_of
 from porttui.toolchain import KERNEL_LIBRARY
 
 pytestmark = pytest.mark.slow
@@ -45,9 +47,9 @@ def traced(*families):
     return trace
 
 
-def quick(trace):
-    outputs = simplify(list(trace.results.values()), optimised=True)
-    return Executable(op_by_op(list(trace.given), outputs), "cpu")
+def quick(trace, device="cpu"):
+    outputs = simplify(list(trace.results.values()), target_of(device), optimised=True)
+    return Executable(op_by_op(list(trace.given), outputs), device)
 
 
 def kernels_of(executable):
@@ -60,7 +62,7 @@ def kernels_of(executable):
 
 
 def check(trace, executable):
-    results = executable(*map(to_buffer, trace.given.values()))
+    results = executable(*(to_buffer(x, executable.device) for x in trace.given.values()))
     expected = evaluate(list(trace.results.values()), trace.given)
     for name, result, wanted in zip(trace.results, results, expected, strict=True):
         got = to_array(result)
@@ -84,10 +86,11 @@ def check(trace, executable):
 
 def test_quick_build():
     trace = traced(*prim_cases.FAMILIES, winograd, expansions)
-    executable = quick(trace)
-    tuned = ("conv", "depthwise", "winograd", "expansion", "attention", "blend", "layer_norm")
+    executable = quick(trace, DEVICE)
+    tuned = ["conv", "depthwise", "attention", "blend", "layer_norm"]
+    tuned = [*tuned, "winograd", "expansion"] if DEVICE == "cpu" else [f"gpu_{name}" for name in tuned]
     assert {f"porttui_{name}" for name in tuned} <= kernels_of(executable)
-    session_for().prepare([executable])
+    session_for(DEVICE).prepare([executable])
     check(trace, executable)
 
 
@@ -99,9 +102,9 @@ def test_optimised_build():
     )
     x = trace.input(np.array(prim_cases.SPECIAL, np.float32))
     trace.results["fused NaN"] = px.minimum(px.apply("tanh", px.apply("relu", x)), 0.5)
-    executable = session_for().build(list(trace.given), list(trace.results.values()), mode="optimised")
+    executable = session_for(DEVICE).build(list(trace.given), list(trace.results.values()), mode="optimised")
     assert len(executable.schedule.calls) == 1
-    session_for().prepare([executable])
+    session_for(DEVICE).prepare([executable])
     check(trace, executable)
 
 

@@ -7,6 +7,7 @@ libcuda, ptx2c.py turns it into C, and each launch runs on the CPU. It needs x86
     STANDIN_LOG=FILE       log each launch, copy and graph replay as a line of JSON
     STANDIN_REVERSE=1      run blocks and threads in the opposite order
     STANDIN_DRY=1          check and log the launches, and do not run them
+    STANDIN_POOL=1         keep MAX's memory pool, which CUDA graphs need; small overruns then go unseen
     STANDIN_GPUS=N         how many GPUs there are, up to 4 (1)
     STANDIN_MEMORY_MB=N    their memory, together (16384)
     STANDIN_DRIVER=N       the driver's version (580)
@@ -69,19 +70,22 @@ def assembler() -> Path:
 def environment(**settings: object) -> dict[str, str]:
     """The environment in which a child process sees the stand-in. `gpus=2` sets STANDIN_GPUS, and so on."""
     build, folder = build_folder(), libraries()
+    chosen = os.environ | {f"STANDIN_{name.upper()}": str(value) for name, value in settings.items()}
+    if chosen.get("STANDIN_POOL") == "1":
+        memory = {"MODULAR_DEVICE_CONTEXT_MEMORY_MANAGER_CHUNK_PERCENT": "0"}
+    else:  # Each buffer is then an allocation, whose bounds the driver knows.
+        memory = {"MODULAR_DEVICE_CONTEXT_MEMORY_MANAGER_SIZE": "0", "PORTTUI_GPU_GRAPHS": "0"}
     return {
         "MODULAR_TELEMETRY_ENABLED": "0",
         "MODULAR_CRASH_REPORTING_ENABLED": "0",
-        **os.environ,
-        **{f"STANDIN_{name.upper()}": str(value) for name, value in settings.items()},
+        **chosen,
+        **memory,
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])),
         "MODULAR_NVPTX_COMPILER_PATH": str(assembler()),
         # Its "cubins" are PTX text, and must never be mixed with real ones.
         "MODULAR_CACHE_DIR": str(build / "modular"),
         "MODULAR_DERIVED_PATH": str(build / "modular"),
         "PORTTUI_CACHE": str(build / "porttui"),
-        # Without MAX's pool each buffer is an allocation, whose bounds the driver knows.
-        "MODULAR_DEVICE_CONTEXT_MEMORY_MANAGER_SIZE": "0",
         # Named CUDA_..., so that they reach a process under nsys.
         "CUDA_STANDIN_BUILD": str(build),
         "CUDA_STANDIN_DRIVER": str(folder / "libcuda.so.1"),
