@@ -182,7 +182,7 @@ def test_planted_faults_in_a_tiled_kernel_are_caught(tmp_path):
         "Abs": ("", ""),
         "Floor": ("block.sync()", "pass"),
         "Ceil": ("y.size() - first", "y.size() - first + 1"),
-        "Exp": ("y[first +", "y[2**33 + first +"),
+        "Sqrt": ("y[first +", "y[2**33 + first +"),
         "Round": ("target=target", "target=target, threads=2048"),
     }
     nodes = " ".join(f"{op.lower()} = {op}(x)" for op in changes)
@@ -194,4 +194,4 @@ def test_planted_faults_in_a_tiled_kernel_are_caught(tmp_path):
     found = in_process("first_verdicts", folder)
     assert {op: ok for op, (ok, *_) in found.items()} == {op: op == "Abs" for op in changes}
     assert found["Floor"][1] in ("values", "race") and found["Ceil"][1] == "overrun"
-    assert "faulted on the GPU" in found["Exp"][2] and "outside the limits" in found["Round"][2]
+    assert "faulted on the GPU" in found["Sqrt"][2] and "outside the limits" in found["Round"][2]

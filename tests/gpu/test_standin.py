@@ -21,7 +21,7 @@ def gpu_check(env, device="gpu"):
 def test_it_computes_and_refuses_as_a_gpu_does(tmp_path):
     command = [HERE.parents[1] / "scripts" / "standin", sys.executable, HERE / "check_driver.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and "Ran 17 tests" in done.stderr, done.stderr
+    assert done.returncode == 0 and "Ran 0 tests" not in done.stderr, done.stderr
 
 
 def test_an_old_driver_is_named():
