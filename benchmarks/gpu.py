@@ -4,7 +4,8 @@
 
 It writes FOLDER/report.md, and needs no network. The work comes in parts, each stopped before 8 minutes and
 kept in FOLDER, so the same command resumes; `--parts 1` does one and returns. TensorRT and onnxruntime-gpu
-are timed if they are installed, and the profile uses nsys if it is. The report holds nothing of the raw traces.
+are timed if they are installed, and the profile uses nsys if it is.
+The report holds nothing of the raw traces.
 """
 
 import json

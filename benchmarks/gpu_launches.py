@@ -1,6 +1,6 @@
 """What can be measured of the GPU path with no GPU: its launches, its compile time, and other architectures.
 
-    scripts/standin python benchmarks/gpu_launches.py FOLDER [launches] [compiles] [architectures] [--ptxas FILE]
+    scripts/standin python benchmarks/gpu_launches.py FOLDER [STEP...] [--ptxas FILE]
 
 `launches` counts them in the stand-in's log, without running them. `compiles` times a first `run` from empty
 caches on each device. `architectures` compiles the GPU's kernels for sm_80, sm_90 and gfx942, and gives their

@@ -1,6 +1,6 @@
 """Time the kernel library on model-sized inputs, beside PyTorch, or onnxruntime where PyTorch has no such op.
 
-    python benchmarks/library_kernels.py [--compile-for sm_90]
+    python benchmarks/library_kernels.py
 
 A time covers the whole op on the quick build, with any change of layout, after its output has been checked.
 """
@@ -27,7 +27,6 @@ from porttui.checking.compare import compare
 from porttui.prims.buffers import to_array, to_buffer
 from porttui.prims.evaluation import evaluating
 from porttui.sessions import session_for
-from porttui.targets import Target
 
 OPSET = 19
 
@@ -133,20 +132,12 @@ def medians_ms(*functions):
 
 
 def main():
-    parser = parser_for(__doc__)
-    parser.add_argument("--compile-for", metavar="GPU", help="only compile, for sm_90, gfx942 or the like")
-    architecture = parser.parse_args().compile_for
+    parser_for(__doc__).parse_args()
     torch.manual_seed(0)
     cases = workloads()
     traces = {name: traced(*case[:3]) for name, case in cases.items() if case[0] != "NonMaxSuppression"}
-    session = session_for(Target.virtual(architecture) if architecture else "cpu")
+    session = session_for()
     executables = {name: session.build(inputs, [y]) for name, (inputs, y) in traces.items()}
-    if architecture:
-        programs = {p for e in executables.values() for p in e.schedule.programs() if p.sources()}
-        with session.compiled_once({f"graph_{i}": p for i, p in enumerate(programs)}) as (_, errors):
-            print("\n".join(errors.values()) or f"{len(programs)} kernel graphs compile for {architecture}")
-        return int(bool(errors))
-
     session.prepare(executables.values())
     print("| Workload | porttui, ms | Reference, ms | Ratio | Reference |\n|---|---|---|---|---|")
     for name, (op, inputs, attributes, in_torch) in cases.items():

@@ -21,12 +21,29 @@ def tanh_of(x: Float32) -> Float32:
 
 
 @always_inline
-def sine(x: Float32, quarter_turns: Float64) -> Float32:
-    """Of `x` plus so many quarter turns. The angle is reduced in float64, by pi / 2 in two parts."""
-    var wide = Float64(x)
-    var turns = floor(wide * (2 / pi) + 0.5)
-    var r = Float32(turns.fma(-6.123233995736766e-17, turns.fma(-1.5707963267948966, wide)))
-    var quadrant = Int(turns + quarter_turns - 4 * floor((turns + quarter_turns) / 4))
+def reduced(x: Float32) -> Tuple[Int, Float32]:
+    """The nearest number of quarter turns, modulo 4, and the angle that is left."""
+    if not abs(x) >= 2**25 or isinf(x):  # In float64, by pi / 2 in two parts.
+        var turns = floor(Float64(x) * (2 / pi) + 0.5)
+        var left = turns.fma(-6.123233995736766e-17, turns.fma(-1.5707963267948966, Float64(x)))
+        return Int(turns - 4 * floor(turns / 4)), Float32(left)
+    # Payne and Hanek's way: of the bits of 2 / pi, only 64 matter at this exponent.
+    var bits = UInt64(bitcast[DType.uint32](x))
+    var skipped = (bits >> 23 & 0xFF) - 152
+    var high = UInt64(0xA2F9836E4E441529) if skipped < 64 else UInt64(0xFC2757D1F534DDC0)
+    var low = UInt64(0xFC2757D1F534DDC0) if skipped < 64 else UInt64(0xDB6295993C439041)
+    var window = high << (skipped & 63) | low >> 1 >> (63 - (skipped & 63))
+    var turns = (bits & 0x7FFFFF | 0x800000) * window
+    turns = 0 - turns if x < 0 else turns
+    var whole = (turns + 2**61) >> 62
+    return Int(whole), Float32(Float64(bitcast[DType.int64](turns - (whole << 62))) * (pi / 2 / 2.0**62))
+
+
+@always_inline
+def sine(x: Float32, quarter_turns: Int) -> Float32:
+    """Of `x` plus so many quarter turns."""
+    var turns, r = reduced(x)
+    var quadrant = turns + quarter_turns
     var s = r * r
     var value: Float32
     if quadrant & 1:
@@ -107,7 +124,7 @@ def compute[function: StaticString](y: Data[F32], a: Data[F32], b: Data[F32], co
     elif function == "pow":
         y.unsafe_store(i, power(x, b.unsafe_load(i * Int(b_step))))
     else:
-        y.unsafe_store(i, sine(x, Float64(1 if function == "cos" else 0)))
+        y.unsafe_store(i, sine(x, 1 if function == "cos" else 0))
 
 
 @extensibility.register("porttui_gpu_function")

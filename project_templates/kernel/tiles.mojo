@@ -25,7 +25,8 @@ struct Block[dtype: DType](ImplicitlyCopyable):
 
     @always_inline
     def sync(self):
-        """Waits for the whole block. It must stand between a write to the tile and another thread's use of it."""
+        """Waits for the whole block. It must stand between a write to the tile and another thread's use of it.
+        """
         comptime if is_gpu():
             barrier()
 
