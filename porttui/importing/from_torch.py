@@ -21,6 +21,7 @@ from porttui.importing.specs import InputSpec, Specs
 from porttui.importing.torchscript import traced_specs
 from porttui.project import Project
 from porttui.reference.custom_ops import dependencies, user_code_error
+from porttui.reference.devices import cuda_on_cpu
 from porttui.reference.flat import Calling, FlatModule
 from porttui.reference.namespaces import users_code
 from porttui.reference.programs import declared_tensors, load_program, load_subject
@@ -39,7 +40,7 @@ def import_torch(project: Project, kind: str, given: Arrays | None) -> tuple[Mod
         calling = Calling(load_subject(project, kind, names), places or ())
         return FlatModule(calling, calling.subject.example)
 
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"), users_code(project):
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), users_code(project), cuda_on_cpu(project):
         program = fresh()
         taken = {name.partition(".")[0] for name in program.examples}
         optional = [name for name in program.calling.signature.defaults if name not in taken]

@@ -15,6 +15,7 @@ from porttui.importing.recording.calls import Recording
 from porttui.importing.specs import InputSpec
 from porttui.project import Project
 from porttui.reference.custom_ops import dependencies
+from porttui.reference.devices import cuda_on_cpu
 from porttui.reference.flat import FlatModule
 from porttui.reference.namespaces import users_code
 from porttui.reference.tensors import to_numpy
@@ -41,7 +42,12 @@ class _Untraceable(OSError):
 def _path(project: Project, main: Model, program: FlatModule, recording: Recording | None, key: str) -> Model:
     def importer(kind: str) -> tuple[Model, list[Path]]:
         inputs = {name: to_numpy(tensor).copy() for name, tensor in program.examples.items()}
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"), users_code(project):
+        with (
+            torch.no_grad(),
+            warnings.catch_warnings(action="ignore"),
+            users_code(project),
+            cuda_on_cpu(project),
+        ):
             first = proving.call(project, program, inputs)
             calls, program.written = [first, *proving.further_calls(project, program, first)], first.written
             specs = {name: InputSpec.of(array) for name, array in inputs.items()}

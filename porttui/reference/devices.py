@@ -8,15 +8,18 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from porttui.compat.pytorch import pytree
-from porttui.errors import MISSING_TOOL, PorttuiError
 from porttui.project import Project
 from porttui.reference.tensors import torch_device
 
 
-def cuda_on_cpu(project: Project, is_import: bool = False) -> AbstractContextManager[object]:
-    """For a project on a GPU: while it is imported, and whenever PyTorch sees no GPU."""
-    is_needed = project.device != "cpu" and (is_import or not torch.cuda.device_count())
-    return _CudaOnCpu(project.device) if is_needed else nullcontext()
+def cuda_on_cpu(project: Project) -> AbstractContextManager[object]:
+    """For the import of a project on a GPU."""
+    return nullcontext() if project.device == "cpu" else _CudaOnCpu(project.device)
+
+
+def if_no_gpu_is_seen(project: Project) -> AbstractContextManager[object]:
+    """For any other run of its code."""
+    return nullcontext() if torch.cuda.device_count() else cuda_on_cpu(project)
 
 
 def _on_cpu(value: Any) -> Any:
@@ -41,12 +44,10 @@ class _CudaOnCpu(TorchFunctionMode):
         try:
             return func(*args, **kwargs)
         except NotImplementedError as error:
-            op = getattr(func, "default", func)
-            if "from the 'CPU' backend" not in str(error) or not hasattr(op, "overloadpacket"):
+            op: Any = getattr(func, "default", func)
+            is_cuda_only = "from the 'CPU' backend" in str(error) and hasattr(op, "overloadpacket")
+            if not (is_cuda_only and torch.cuda.device_count()):
                 raise
-        if not torch.cuda.device_count():
-            message = f"{op.name()} has no kernel for the CPU, and PyTorch sees no GPU."
-            raise PorttuiError(message, "Install a GPU build of torch.", MISSING_TOOL)
         # As a kernel, so that whatever records the call sees the op and not the copies.
         torch.library.register_kernel(op, "cpu", _by_way_of(torch_device(self._device), op))
         return func(*args, **kwargs)

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -31,6 +31,14 @@ _namespaces: dict[tuple[Path, Path], _Namespace] = defaultdict(_Namespace)
 _lock = threading.RLock()
 
 
+def _devices(project: Project) -> AbstractContextManager[object]:
+    if project.device == "cpu" or project.model.suffix == ".onnx":
+        return nullcontext()
+    from porttui.reference.devices import if_no_gpu_is_seen  # Imports torch.
+
+    return if_no_gpu_is_seen(project)
+
+
 @contextmanager
 def users_code(project: Project) -> Iterator[None]:
     """Where the project's code runs. Its modules stay importable afterwards, unless they hid the caller's."""
@@ -53,7 +61,7 @@ def users_code(project: Project) -> Iterator[None]:
         sys.path[:] = [*own.paths, folders[0], *(p for p in sys.path if p not in (*own.paths, folders[0]))]
         sys.path += [folder for folder in folders if folder not in sys.path]
         try:
-            with watching(project):
+            with watching(project), _devices(project):
                 yield
         finally:
             own.modules |= {name: sys.modules[name] for name in _users_modules(sys.modules.keys() - names)}

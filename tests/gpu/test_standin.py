@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import porttui
 from onnx_models import save_onnx
 from standin.environment import HERE, environment
@@ -53,3 +54,26 @@ def test_an_export_for_a_gpu_names_a_cpu_only_kernel(tmp_path):
     file.write_text(f"{head}{end}        for i in range(4):\n            y[i] = -x[i]\n")
     refused = porttui(tmp_path, "export", "out", "--name", "neg", "--target", "sm_90", code=2)
     assert "kernels/neg/kernel.mojo is CPU-only" in refused.stderr and not (tmp_path / "out").exists()
+
+
+FOR_CUDA = """
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.ramp = torch.nn.Linear(4, 4), torch.arange(4.0, device="cuda")
+
+    def forward(self, x):
+        return self.linear(x) + self.ramp + torch.ones(4).cuda() + torch.ones(4).to("cuda:0")
+
+def build():
+    return Net().cuda(), (torch.randn(2, 4, device=torch.device("cuda")),)
+"""
+
+
+@pytest.mark.slow
+def test_a_model_written_for_cuda_is_imported(tmp_path):
+    (tmp_path / "net.py").write_text(FOR_CUDA)
+    (tmp_path / "port.toml").write_text('[model]\npath = "net.py:build"\n[run]\ndevice = "gpu"\n')
+    assert porttui(tmp_path, "report", "--json", env=environment()).json["torch_free"]
