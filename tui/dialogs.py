@@ -10,7 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Input, OptionList, SelectionList, Static
+from textual.widgets import Input, OptionList, Static
 
 from porttui.tui.actions import SECTIONS
 from porttui.tui.look import CHECKS, PLACES, grid, heading, line, text
@@ -87,19 +87,29 @@ class Choice(Dialog):
 class Ticks(Dialog):
     """Dismissed with the positions of the ticked rows, joined by spaces. The first starts ticked."""
 
-    AUTO_FOCUS = "SelectionList"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "confirm", priority=True)]
+    AUTO_FOCUS = "OptionList"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "tick")]
     KEYS = "space ticks, enter confirms, esc closes"
 
     def __init__(self, title: str, body: RenderableType, rows: Sequence[Text]) -> None:
         super().__init__(title, body)
-        self._list = SelectionList[int](*((row, index, index == 0) for index, row in enumerate(rows)))
+        self._rows, self._ticked = rows, {0}
+        # Textual's SelectionList shows a tick by colour alone.
+        self._list = OptionList(*map(self._drawn, range(len(rows))))
+
+    def _drawn(self, index: int) -> Text:
+        return line(("[x] ", "key") if index in self._ticked else "[ ] ", self._rows[index])
 
     def controls(self) -> ComposeResult:
         yield self._list
 
-    def action_confirm(self) -> None:
-        self.dismiss(" ".join(map(str, sorted(self._list.selected) or [self._list.highlighted or 0])))
+    def action_tick(self) -> None:
+        if (index := self._list.highlighted) is not None:
+            self._ticked ^= {index}
+            self._list.replace_option_prompt_at_index(index, self._drawn(index))
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(" ".join(map(str, sorted(self._ticked) or [event.option_index])))
 
 
 class Question(Dialog):

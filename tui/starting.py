@@ -107,7 +107,7 @@ def _ask_modules(app: "PortApp", typed: str, arguments: dict[str, Any], modules:
         )
         for m in modules
     ]
-    body = text("The script's modules, by share of the time. Each that you tick gets a project.\n")
+    body = text("By share of the time. Each that you tick gets a project.\n")
     app.push_screen(Ticks("Modules to port", body, rows), answered)
 
 

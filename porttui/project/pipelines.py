@@ -27,4 +27,5 @@ def pipeline_of(folder: Path) -> list[Project]:
         return []
     if own.model.is_relative_to(folder):
         return [own]
-    return [project for project in parts_in(folder.parent) if project.model == own.model] or [own]
+    by_module = {project.name: project for project in parts_in(folder.parent) if project.model == own.model}
+    return list((by_module | {own.name: own}).values())
