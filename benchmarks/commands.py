@@ -11,7 +11,7 @@ PORTTUI = (sys.executable, "-P", "-m", "porttui")
 
 def porttui(folder, *arguments, check=True):
     """The command's JSON. Unless `check` is false, a result that is not ok ends the benchmark."""
-    command = [*PORTTUI, *map(str, arguments), "--json"]
+    command = [*PORTTUI, "--json", *map(str, arguments)]
     result = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=False).stdout)
     if check and not result["ok"]:
         cause = result.get("error") or result.get("summary") or "a check failed"
