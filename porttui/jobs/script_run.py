@@ -26,7 +26,10 @@ Change = tuple[int, str]
 
 
 class _Original:
-    """Times a module's calls, and notes when the script changes the module between two of them."""
+    """Times a module's calls, and notes when the script changes the module between two of them.
+
+    A new setting is no change, as the port records another path for it.
+    """
 
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -39,13 +42,13 @@ class _Original:
         self._state: set[str] = set()
 
     def answer(self, call: Call, interceptor: Interceptor) -> Any:
-        entered, found = clock(), traits(call.module, identity)
+        entered, found = clock(), traits(call.module, identity, settings=False)
         for name in differences(self._left or found, found):
             self._changed.setdefault(name, len(self.seconds))
         started = clock()
         result = call.proceed()
         self.seconds.append(clock() - started)
-        self._left = traits(call.module, identity)
+        self._left = traits(call.module, identity, settings=False)
         self._state.update(differences(found, self._left))
         self.overhead += clock() - entered - self.seconds[-1]
         return result
@@ -96,7 +99,7 @@ class _Ported:
             self._ended = "differs", f"its `{names[0]}` is not as it was when it was ported"
         else:
             with outside_the_limit():
-                self._port = api.load(self.project.folder)
+                self._port = api.load(self.project.folder, original=call.module)
             if any(map(forward_hooks, call.module.modules())):
                 progress.notice(
                     f"{call.site.name} has forward hooks. A port keeps their results, but does not call them."

@@ -1,5 +1,6 @@
 """The line of Python that a node is shown with."""
 
+import pytest
 from programs import program
 
 from porttui.graph.nodes import FILE_KEY, LINE_KEY
@@ -23,13 +24,14 @@ def warp(x):
 """
 
 
-def test_it_is_the_models_own_line_that_calls_the_op(tmp_path):
+@pytest.mark.parametrize("check", ["", "; assert x.isfinite().all()"], ids=["traced", "recorded"])
+def test_it_is_the_models_own_line_that_calls_the_op(tmp_path, check):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages" / "origin_library.py").write_text(LIBRARY)
     (tmp_path / "origin_helpers.py").write_text(HELPERS)
     project = program(
         tmp_path,
-        "return self.layer(origin_helpers.warp(x)).relu()",
+        f"y = self.layer(origin_helpers.warp(x)).relu(){check}; return y",
         setup="self.layer = origin_helpers.origin_library.Layer()",
         before="import origin_helpers",
     )
@@ -37,7 +39,7 @@ def test_it_is_the_models_own_line_that_calls_the_op(tmp_path):
         node.op_type: (node.metadata_props[FILE_KEY].rpartition("/")[2], int(node.metadata_props[LINE_KEY]))
         for node in load_model(project).nodes
     }
-    assert lines == {
+    assert {op: lines[op] for op in ("Tanh", "Sigmoid", "Exp", "Relu")} == {
         "Tanh": ("origin_helpers.py", 5),
         "Sigmoid": ("origin_helpers.py", 6),  # Not the library function that it calls.
         "Exp": ("origin_library.py", 8),  # A library's module is part of the model.

@@ -15,10 +15,11 @@ class Vae(nn.Module):
         super().__init__()
         self.up = nn.Linear(8, 4)
     def decode(self, z):
-        return self.up(z).tanh()
+        return self.up(z).tanh() * self.gain
 class Pipe:
     def __init__(self, gain):
-        self.unet, self.vae = Denoiser(gain).eval(), Vae().eval()
+        self.unet, self.vae = Denoiser().eval(), Vae().eval()
+        self.vae.gain = gain
 """
 SCRIPT = """import argparse, time, numpy, torch
 from pipeline_networks import Pipe
@@ -31,8 +32,10 @@ def main():
     pipe, x = Pipe(options.gain), torch.randn(2, 8)
     with torch.inference_mode():
         for step in range(options.steps):
-            if options.decay and step >= 2:
-                pipe.unet.gain *= 0.5
+            if options.decay and step == 1:
+                pipe.unet.gain = 0.5
+            if options.decay and step == 2:
+                pipe.unet.fc.weight *= 0.5
             x = x - pipe.unet(x, t=torch.tensor(step / 10))
         numpy.save("out.npy", pipe.vae.decode(x).numpy())
 if __name__ == "__main__":

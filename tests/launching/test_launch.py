@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
+import torch
 from helpers import porttui
 from launching.pipeline import write_pipeline, write_script
 from robustness.subject import Marked
@@ -42,23 +43,31 @@ def test_the_ports_answer_every_call_and_the_result_is_the_same(pipeline):
     np.testing.assert_allclose(np.load(folder / "out.npy"), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("flags", "code", "said"),
-    [
-        (
-            ["--gain", 2],
-            1,
-            "PyTorch answered 6 calls of pipe.unet: its `gain` is not as it was when it was ported",
-        ),
-        (
-            ["--decay"],
-            0,
-            "PyTorch answered 4 calls of pipe.unet: the script changes its `gain` between calls",
-        ),
-    ],
-)
-def test_a_module_that_is_no_longer_the_ported_one_is_left_to_pytorch(pipeline, flags, code, said):
-    assert said in porttui(pipeline[0] / "unet", "launch", "--", "--steps", 6, *flags, code=code).stdout
+def test_a_module_that_is_no_longer_the_ported_one_is_left_to_pytorch(pipeline):
+    said = porttui(pipeline[0], "launch", "--", "--steps", 6, "--gain", 2, "--decay", code=1).stdout
+    assert "PyTorch answered 4 calls of pipe.unet: the script changes its `fc.weight` between calls" in said
+    assert "PyTorch answered 1 call of pipe.vae.decode: its `gain` is not as it was" in said
+    assert "The ports answered 2 of 7 calls" in said
+
+
+def test_state_is_carried_from_call_to_call_and_the_script_can_clear_it(tmp_path):
+    body = """
+    class Net(nn.Module):
+        hidden = None
+        def forward(self, x):
+            self.hidden = x.tanh() if self.hidden is None else (self.hidden + x).tanh()
+            return self.hidden
+    net, results = Net(), []
+    for clip in range(2):
+        net.hidden = None
+        results += [net(x + frame) for frame in range(3)]
+    torch.save(torch.stack(results), "out.pt")
+    """
+    porttui(write_script(tmp_path, body), "init", "demo.py")
+    expected = torch.load(tmp_path / "out.pt")
+    (tmp_path / "out.pt").unlink()
+    assert porttui(tmp_path, "launch", "--json").json["calls"] == 6
+    torch.testing.assert_close(torch.load(tmp_path / "out.pt"), expected)
 
 
 def test_a_script_that_never_ends_is_cancelled_with_all_its_processes(tmp_path):

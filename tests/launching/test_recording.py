@@ -15,6 +15,7 @@ from porttui.jobs import init
 from porttui.project import load_project
 from porttui.project.reading import parse_project
 from porttui.project.trust import code_needing_consent
+from porttui.reference.programs import load_subject
 from porttui.reference.scripts import subject_of
 
 SLOW = """
@@ -213,6 +214,12 @@ def test_a_script_that_never_ends_is_stopped_and_its_calls_count(tmp_path, notic
     body = "net = nn.Tanh()\nwhile True:\n    net(x), time.sleep(0.05)"
     assert listed(tmp_path, body, timeout=1)["net"].calls > 1
     assert "was stopped after 1 s" in notices[0]
+
+
+def test_a_module_left_in_training_mode_is_ported_so_with_a_notice(tmp_path, notices):
+    project = recorded(tmp_path, "net = nn.Sequential(nn.Dropout(0.0), nn.BatchNorm1d(8))\nnet(x)", "net")
+    assert load_subject(project, "python").net.training
+    assert "in training mode, with a BatchNorm1d" in notices[0]
 
 
 def test_a_module_that_the_script_no_longer_calls_is_named(tmp_path):

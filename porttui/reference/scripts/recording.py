@@ -1,5 +1,6 @@
 """Record a module's first calls. They are not stored: each process runs the script as far as the last."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -52,6 +53,11 @@ def _key(project: Project) -> tuple[Path, str, Script | None]:
 
 def keep(project: Project, recording: Recording) -> None:
     _recordings[_key(project)] = recording
+    layers = (x for x in recording.net.modules() if x.training and vars(x).get("p") != 0)
+    active = (layer for layer in layers if re.search("Dropout|BatchNorm", type(layer).__name__))
+    if (found := next(active, None)) is not None:
+        state = f"calls {project.name} in training mode, with a {type(found).__name__}"
+        progress.notice(f"{project.model.name} {state}, and it is ported so. Does it lack an eval()?")
     write_sealed(project.results / _TRAITS_FILE, recording.traits)
 
 

@@ -66,7 +66,9 @@ def identity(tensor: torch.Tensor) -> str:
     return f"{is_dense and tensor.data_ptr()} {tensor.is_inference() or write_count(tensor)}"
 
 
-def traits(net: torch.nn.Module, describe: Callable[[torch.Tensor], str]) -> Traits:
+def traits(net: torch.nn.Module, describe: Callable[[torch.Tensor], str], settings: bool = True) -> Traits:
+    """Without `settings`, it leaves out the values of attributes that are numbers, strings or None."""
+
     def described(value: Any, depth: int) -> str:
         if isinstance(value, torch.Tensor):
             return describe(value)
@@ -80,7 +82,9 @@ def traits(net: torch.nn.Module, describe: Callable[[torch.Tensor], str]) -> Tra
     found = {name: describe(tensor) for name, tensor in (*net.named_parameters(), *net.named_buffers())}
     for path, module in net.named_modules():
         for name in vars(module).keys() - _TORCHS_OWN:
-            found[f"{path}.{name}" if path else name] = described(vars(module)[name], 3)
+            value = vars(module)[name]
+            is_left_out = not settings and name != "training" and isinstance(value, _PLAIN)
+            found[f"{path}.{name}" if path else name] = "" if is_left_out else described(value, 3)
     return found
 
 
