@@ -65,7 +65,7 @@ def as_written(
         with fx_traceback.preserve_node_meta(), stack_traces_of(models_frames):
             module = Interpreter(program) if is_script else program
             exported = torch.export.export(module, tuple(inputs), dynamic_shapes=dynamic and (dynamic,))
-        restore_origins(exported) if is_script else _hide_wrapper(exported)
+        restore_origins(exported) if is_script else _hide_wrapper(exported, type(program.net).__name__)
     return exported
 
 
@@ -115,12 +115,12 @@ def _why_kept(node: Any, error: Exception) -> str:
     return f"the ONNX exporter fails on it ({root_cause(error)})"
 
 
-def _hide_wrapper(exported: torch.export.ExportedProgram) -> None:
+def _hide_wrapper(exported: torch.export.ExportedProgram, root: str) -> None:
     """Module paths start at the user's module, not at the `FlatModule` round it."""
     for node in exported.graph.nodes:
         if stack := node.meta.get("nn_module_stack"):
             inner = {key: (path[4:], kind) for key, (path, kind) in stack.items() if path}
-            node.meta["nn_module_stack"] = inner or stack
+            node.meta["nn_module_stack"] = inner or dict.fromkeys(stack, ("", root))
 
 
 def translate(exported: Any, kept: Mapping[str, str], probes: Sequence[str] | None = None) -> ir.Model:

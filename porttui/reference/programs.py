@@ -158,8 +158,9 @@ def _blank(value: Any) -> Any:
 
 
 def _from_script(project: Project) -> Subject:
+    """In the mode that the script left it in, or a launch would not give the script's results."""
     net, method, calls = subject_of(project)
-    return Subject(_frozen(net.eval().cpu()), method, calls)
+    return Subject(_frozen(net.cpu()), method, calls)
 
 
 def _from_factory(project: Project) -> Subject:

@@ -60,10 +60,10 @@ class Frames:
     def origin(self) -> dict[str, Any]:
         if "modules" in (script := fx_traceback.get_current_meta().get("custom", {})):
             return {**script, "line": ":".join(source_line(script["source"])).strip(":")}
-        lines = [(frame.f_code.co_filename, frame.f_lineno) for frame in self._own()]
+        lines = [(f.f_code.co_filename, f.f_lineno, f.f_code.co_name) for f in self._own()]
         known = {self._paths[id(m)]: type(m).__name__ for m in self._modules if id(m) in self._paths}
         return {
             "modules": list(known.items()),
-            "source": "\n".join(f'File "{file}", line {line}' for file, line in reversed(lines)),
+            "source": "\n".join('File "{}", line {}, in {}'.format(*line) for line in reversed(lines)),
             "line": "{}:{}".format(*lines[0]) if lines else "",
         }
