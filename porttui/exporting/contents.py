@@ -25,7 +25,7 @@ from porttui.running import Hybrid
 from porttui.runtime.packages import copy_package
 from porttui.runtime.session import MODES
 from porttui.standalone.cases import SelfTestCase
-from porttui.standalone.files import FORMAT, seal
+from porttui.standalone.files import FORMAT, Part, seal
 from porttui.toolchain import KERNEL_LIBRARY, PACKAGE, TEMPLATES, versions
 
 # Copied unchanged into every package.
@@ -73,11 +73,11 @@ class PortCode(NamedTuple):
     kernels: set[str]
 
 
-def part_folder(package: Path, part: str) -> Path:
-    return package / "parts" / part if part else package
+def part_folder(package: Path, part: str, path: int = 0) -> Path:
+    return package.joinpath(*Part(part, path).below)
 
 
-def write_code(package: Path, port: Port, exported: Port, part: str = "") -> PortCode:
+def write_code(package: Path, port: Port, exported: Port, part: str = "", path: int = 0) -> PortCode:
     """One port's own files. `exported` is `port` with its dynamic dimensions open."""
     readers = {
         (op_name(node), origin(node).module)
@@ -86,15 +86,16 @@ def write_code(package: Path, port: Port, exported: Port, part: str = "") -> Por
         and (node.op_type in _READERS or all(static_shape(value) is not None for value in used_values(node)))
     }
     translator = Translator(exported, readers, part)
-    folder, top = part_folder(package, part), "..." if part else "."
+    folder, top = part_folder(package, part, path), "." * (1 + len(Part(part, path).below))
     write_text(folder / "model.py", model_source(exported, translator, top))
     named = set(translator.weights)
     folding, checkpoint = folding_source(exported, translator, top)
     if folding:
         write_text(folder / "folding.py", folding)
     write_text(folder / "ops.py", ops_source(translator.lowerings, top))
-    if part:
-        write_text(folder.parent / "__init__.py", '"""The models of the pipeline."""\n')
+    if part or path:
+        holds = "recorded paths other than the example's" if path else "models of the pipeline"
+        write_text(folder.parent / "__init__.py", f'"""The {holds}."""\n')
         write_text(folder / "__init__.py", "")
     for extension, name in translator.user_code.folders.items():
         for file, text in extension.sources.items():
@@ -124,7 +125,7 @@ def write_runtime(package: Path, ports: Sequence[PortCode]) -> None:
         copy_file(TEMPLATES / "export" / f"{name}.tmpl", package / name)
 
 
-def _save(path: Path, arrays: Mapping[str, Any]) -> dict[str, Any]:
+def save_arrays(path: Path, arrays: Mapping[str, Any]) -> dict[str, Any]:
     """A dtype that the format lacks, such as int4, is saved as a byte for each element."""
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     dtypes = {name: array.dtype.name for name, array in packed.items()}
@@ -191,7 +192,7 @@ def write_data(
         "images": asdict(project.images),
         "video": asdict(project.video),
         "needs_ml_dtypes": any(dtype.type.__module__.startswith("ml_dtypes") for dtype in dtypes),
-        "weights": _save(folder / "weights.safetensors", weights),
-        "selftest": {"cases": len(cases), "seal": _save(folder / "selftest.safetensors", arrays)},
+        "weights": save_arrays(folder / "weights.safetensors", weights),
+        "selftest": {"cases": len(cases), "seal": save_arrays(folder / "selftest.safetensors", arrays)},
         "checkpoint": code.checkpoint,
     }

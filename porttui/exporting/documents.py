@@ -28,8 +28,9 @@ def write_documents(
         f"| {f'{part} {side[:-1]}'.strip()} | `{remark(x['name'])}` | {x['dtype']} | "
         f"{' x '.join('?' if size is None else str(size) for size in x['shape']) or 'scalar'} |"
         for part, own in manifests.items()
-        for side in ("inputs", "outputs")
+        for side, unseen in (("inputs", "state"), ("outputs", "hidden"))
         for x in own[side]
+        if x["name"] not in own.get("path", {}).get(unseen, ())
     ]
     needs = [f"max=={version('max')}", "numpy>=2.1"]
     needs += ["ml_dtypes>=0.5"] * any(own["needs_ml_dtypes"] for own in manifests.values())

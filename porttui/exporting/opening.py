@@ -32,7 +32,7 @@ def _sides(port: Port) -> dict[str, dict[str, int]]:
     if plan.output is None or not _is_picture(plan.outputs[plan.output].shape):
         return {}
     found = {}
-    for name in model.inputs:
+    for name in model.arguments:
         if sides := plan.sides(name):
             if set(sides) & set(project.dynamic.get(name, {}).values()):
                 return {}

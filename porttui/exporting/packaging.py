@@ -8,19 +8,30 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import UNSET
 
 from porttui import progress
 from porttui.errors import CHECK_FAILED, PorttuiError, describe_exit
 from porttui.exporting.cases import selftest_cases
-from porttui.exporting.contents import part_folder, write_code, write_data, write_runtime, write_text
+from porttui.exporting.contents import (
+    PortCode,
+    part_folder,
+    save_arrays,
+    write_code,
+    write_data,
+    write_runtime,
+    write_text,
+)
 from porttui.exporting.destination import move_in, staging
 from porttui.exporting.documents import write_documents
+from porttui.exporting.paths import Recorded, described
 from porttui.exporting.serving import Serving, write_serving
 from porttui.planning.port import Port
 from porttui.records.export import Build, Package
 from porttui.running.dynamic import compiled_per_size
 from porttui.standalone.files import FORMAT
+from porttui.text import plural
 from porttui.toolchain import cache_folder
 
 # As `python -m NAME.MODULE` in an environment that has none of these.
@@ -60,6 +71,8 @@ class Member(NamedTuple):
     port: Port
     # With its dynamic dimensions open.
     exported: Port
+    # Where the model has state, guards or several forms of call.
+    recorded: Recorded | None = None
 
 
 def _compile(package: Path, part: str, manifest: dict[str, Any], targets: Sequence[str]) -> None:
@@ -85,16 +98,41 @@ def _follows_data(port: Port) -> bool:
     return any(placement.is_dynamic for placement in port.plan.values())
 
 
+def _paths_written(package: Path, part: str, recorded: Recorded, codes: list[PortCode]) -> dict[str, Any]:
+    """Adds to `codes`, whose last is the example's. Returns more of the example's manifest."""
+    usual = codes[-1].weights
+    for path, (port, cases) in list(enumerate(zip(recorded.ports, recorded.cases, strict=True)))[1:]:
+        codes.append(code := write_code(package, port, port, part, path))
+        alike = (name for name, x in code.weights.items() if name in usual and x.dtype == usual[name].dtype)
+        shared = [name for name in alike if np.array_equal(code.weights[name], usual[name])]
+        own = code._replace(weights={name: x for name, x in code.weights.items() if name not in shared})
+        manifest = write_data(folder := part_folder(package, part, path), port, port, own, cases, "PyTorch")
+        # Its graphs are then mostly those of the other paths.
+        manifest |= {"build": "quick", "shared_weights": shared, "path": described(port.model)}
+        write_text(folder / "manifest.json", json.dumps(manifest, indent=1) + "\n")
+    seal = save_arrays(part_folder(package, part) / "state.safetensors", recorded.first_state)
+    first_state = {"form": recorded.first_form, "seal": seal}
+    return {
+        "paths": len(recorded.ports),
+        "path": described(recorded.ports[0].model),
+        "first_state": first_state,
+    }
+
+
 def _written(package: Path, members: Sequence[Member], quick: bool) -> dict[str, dict[str, Any]]:
     """Everything but the builds. Returns the manifests, by part."""
-    manifests, codes = {}, []
-    for part, port, exported in members:
+    manifests, codes = {}, list[PortCode]()
+    for part, port, exported, recorded in members:
         cases, reference = selftest_cases(port, exported)
+        own, cases = len(cases), cases + (recorded.cases[0] if recorded else [])
         progress.step(f"writing {part or 'the package'}")
         codes.append(code := write_code(package, port, exported, part))
         manifests[part] = write_data(part_folder(package, part), port, exported, code, cases, reference)
         is_quick = quick or _follows_data(port) or port.project.dynamic
         manifests[part]["build"] = "quick" if is_quick else "optimised"
+        if recorded:
+            sequence = [(path, index + own * (not path)) for path, index in recorded.sequence]
+            manifests[part] |= {"sequence": sequence} | _paths_written(package, part, recorded, codes)
     write_runtime(package, codes)
     if "" not in manifests:
         whole = {"format": FORMAT, "device": members[0].port.project.device, "parts": list(manifests)}
@@ -103,8 +141,13 @@ def _written(package: Path, members: Sequence[Member], quick: bool) -> dict[str,
 
 
 def _notes(member: Member) -> list[str]:
-    part, port, exported = member
+    part, port, exported, recorded = member
     notes = []
+    if recorded:
+        notes.append(
+            f"It has {plural(len(recorded.ports), 'recorded path')}. A call on any other is an error."
+        )
+        notes += ["It keeps state from call to call, which `reset()` clears."] * bool(port.model.path.places)
     if _follows_data(port):
         notes.append("Its shapes or branches depend on the data, so model.py is traced on every call.")
     if exported.project.dynamic:

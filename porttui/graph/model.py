@@ -88,6 +88,8 @@ class Model:
     # The optional inputs that the import left out, each with the place that declares it.
     left_out: dict[str, str] = field(default_factory=dict)
     path: CallPath = field(default_factory=CallPath)
+    # For a path other than the example's, the original's outputs on `inputs`.
+    expected: list[NDArray[Any]] = field(default_factory=list)
     # Each runs more of the user's code, any part of which may be what registers a custom op.
     registering: Sequence[Callable[[], object]] = ()
 

@@ -99,7 +99,8 @@ class Entry:
         model = deserialized(onnx.load(self.folder / _GRAPH, load_external_data=False))
         WeightFiles(self._project.model, {_WEIGHTS: self.folder / _WEIGHTS}).attach_all(model)
         stored = onnx.GraphProto.FromString((self.folder / _INPUTS).read_bytes()).initializer
-        inputs = {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in stored}
+        arrays = [(tensor.name, onnx.numpy_helper.to_array(tensor).copy()) for tensor in stored]
+        inputs, expected = dict(arrays[: len(model.graph.inputs)]), arrays[len(model.graph.inputs) :]
         with suppress(OSError):
             os.utime(self.folder)
         fingerprint = digest(self._key, state[1])
@@ -113,6 +114,7 @@ class Entry:
             facts["written"],
             facts["left_out"],
             msgspec.convert(facts["path"], CallPath),
+            [array for _, array in expected],
         )
         return Model(model, facts["kind"], fingerprint, inputs, *described)
 
@@ -124,6 +126,7 @@ class Entry:
         _move_weights(model.graph, self.folder / _WEIGHTS)
         (self.folder / _GRAPH).write_bytes(ir.serde.serialize_model(model.onnx).SerializeToString())
         inputs = [onnx.numpy_helper.from_array(array, name) for name, array in model.inputs.items()]
+        inputs += map(onnx.numpy_helper.from_array, model.expected)
         (self.folder / _INPUTS).write_bytes(onnx.GraphProto(initializer=inputs).SerializeToString())
         dependencies = sorted({self._portable(path) for path in read})
         facts: dict[str, object] = {

@@ -57,7 +57,7 @@ def _path(project: Project, main: Model, program: FlatModule, recording: Recordi
                 model = from_trace(project, kind, program, found, calls)
             else:
                 raise _Untraceable
-        model.path.beside = main.fingerprint
+        model.path.beside, model.expected = main.fingerprint, list(model.picked(first.outputs).values())
         return model, dependencies(project)
 
     return main if main.path.key == key else cached(project, (main.fingerprint, key), importer, PATHS)

@@ -8,6 +8,7 @@ from porttui.errors import CHECK_FAILED, PorttuiError
 from porttui.exporting.destination import check_destination, check_name
 from porttui.exporting.opening import fixed_size_note, opened
 from porttui.exporting.packaging import Member, export
+from porttui.exporting.paths import recorded_paths
 from porttui.exporting.serving import Serving, serving_for
 from porttui.extensions.naming import identifier
 from porttui.graph.nodes import op_name
@@ -46,7 +47,9 @@ def run(
     for part, own in _folders(folder, parts).items():
         port = exported = open_tested_port(own)
         publish(port)
-        if left := _left(port) or _left(exported := dynamic_port(port)):
+        recorded = None if _left(port) else recorded_paths(port)
+        others = [blocker for each in (recorded.ports if recorded else ()) for blocker in _left(each)]
+        if left := _left(port) or others or _left(exported := dynamic_port(port)):
             ops, count = ", ".join(dict.fromkeys(op.op for op in left)), sum(op.count for op in left)
             where = f" of {part}" if part else ""
             summary = f"not exported, with {plural(count, 'node')}{where} still on the fallback: {ops}"
@@ -54,7 +57,7 @@ def run(
         for extension in dict.fromkeys(placement.extension for placement in port.plan.values() if targets):
             if extension and "gpu" not in extension.devices:
                 raise cpu_only(port.project.shown(extension.file))
-        members.append(Member(part, port, exported))
+        members.append(Member(part, port, exported, recorded))
     if len({member.port.project.device for member in members}) > 1:
         raise PorttuiError("The ports are on different devices.", "Set the same `device` in each port.toml.")
     serving = None
@@ -64,7 +67,9 @@ def run(
         serving = Serving(None)
     elif serve:
         serving = serving_for(members[0].port, Path(tokenizer) if tokenizer else None, pooling)
-    wider = [m if fixed_size else m._replace(exported=opened(m.port) or m.exported) for m in members]
+    wider = [
+        m if fixed_size or m.recorded else m._replace(exported=opened(m.port) or m.exported) for m in members
+    ]
     if any(a.exported is not b.exported for a, b in zip(wider, members, strict=True)):
         try:
             package = export(wider, path, name, quick, targets, serving)

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from .. import prims as px
 from ..files import PARTIAL
@@ -20,23 +21,29 @@ from ..runtime.compiler import summarised
 from ..runtime.session import Session
 from ..targets import CPU, Target
 from .cases import SelfTestCase, cases
-from .checkpoints import replaceable
-from .constants import write_constants
+from .checkpoints import replaceable, weights_of
+from .constants import constants_file, write_constants
 from .errors import CompileFailed, InputError, raising
 from .files import FORMAT, Part, check_seal, seal
 from .plans import plan_of
 from .session import PackageSession, built_name
 from .targets import machine
 from .tracing import trace
-from .weights import Weights, read_tensors
+from .weights import Weights
 
 # A size of 1 needs fewer graphs than others, and a sum of more than 1,024 terms needs more.
 _PROBES = (1, 2, 3, 1031)
 
 
-def build(part: Part, folder: Path, target: Target) -> None:
+class _Scheduled(NamedTuple):
+    plan: dict[str, Any] | None
+    programs: list[Program]
+    constants: list[Tensor]
+
+
+def _all_scheduled(part: Part, target: Target) -> _Scheduled:
     check_seal(part.weights, part.manifest["weights"])
-    weights = Weights.of(read_tensors(part.weights), replaceable(part))
+    weights = Weights.of(weights_of(part, None), replaceable(part))
     session, examples = PackageSession(target, part), cases(part)
     try:
         schedules = [_scheduled(part, weights, [x.shape for x in case.inputs], session) for case in examples]
@@ -49,6 +56,13 @@ def build(part: Part, folder: Path, target: Target) -> None:
     programs = [program for schedule in schedules for program in schedule.programs()]
     # A graph of fixed sizes is of no use at any other size than a probe's.
     programs += [program for schedule in probes for program in schedule.programs() if _is_generic(program)]
+    return _Scheduled(plan, programs, [t for schedule in schedules for t, _ in schedule.constants.values()])
+
+
+def build(part: Part, folder: Path, target: Target) -> None:
+    """Of all its paths, in one compile."""
+    paths, session = [_all_scheduled(each, target) for each in part.paths], PackageSession(target, part)
+    programs = [program for path in paths for program in path.programs]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=PARTIAL) as scratch:
         (made := Path(scratch) / "build").mkdir()
@@ -57,15 +71,18 @@ def build(part: Part, folder: Path, target: Target) -> None:
             for error in errors.values():
                 raise CompileFailed(f"MAX cannot compile the model: {summarised(error)}")
             shutil.copyfile(mef, made / "graphs.mef")
-        constants = (t for schedule in schedules for t, _ in schedule.constants.values())
+        first, *others = (
+            {"constants": write_constants(made / constants_file(index), path.constants), "plan": path.plan}
+            for index, path in enumerate(paths)
+        )
         record = {
             "format": FORMAT,
             "target": machine(target.architecture),
             "sources": part.sources_digest,
             "cross_compiled": target.is_virtual,
             "graphs": len(named),
-            "constants": write_constants(made / "constants.bin", constants),
-            "plan": plan,
+            **first,
+            "paths": others,
         }
         record["files"] = {file.name: seal(file) for file in sorted(made.iterdir())}
         (made / "build.json").write_text(json.dumps(record))

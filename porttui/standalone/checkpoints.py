@@ -107,6 +107,8 @@ def _checked(path: Path, facts: dict[str, Any]) -> dict[str, Array]:
 
 def weights_of(part: Part, checkpoint: Path | None) -> dict[str, Array]:
     own, facts = read_tensors(part.weights), part.manifest["checkpoint"]
+    if shared := part.manifest.get("shared_weights"):
+        own |= {name: x for name, x in read_tensors(Part(part.name).weights).items() if name in shared}
     if checkpoint is None:
         return own
     if facts["refusal"]:

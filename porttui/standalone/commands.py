@@ -64,7 +64,8 @@ def _read_inputs(path: Path, part: Part) -> dict[str, Any]:
             }
     except Exception as error:  # zipfile, zlib and numpy share no narrower class.
         raise InputError(f"{path} cannot be read as an .npz file: {error}") from None
-    dtypes = {spec["name"]: spec["dtype"] for spec in part.manifest["inputs"]}
+    state = part.manifest.get("path", {}).get("state", ())
+    dtypes = {spec["name"]: spec["dtype"] for spec in part.manifest["inputs"] if spec["name"] not in state}
     if len(arrays) == len(dtypes) and not arrays.keys() & dtypes.keys():
         print(
             f"note: no name in {path} is an input of the model, so they are taken in order", file=sys.stderr
@@ -143,17 +144,39 @@ def _tested(model: "Model", part: Part) -> list[dict[str, Any]]:
     from ..checking.compare import compare
     from ..checking.limits import output_tolerances
     from ..prims.seeds import CHECKING_SEED
-    from .cases import cases
+    from .cases import SelfTestCase, cases
+    from .paths import ModelWithPaths, Written
 
     outputs = []
-    model.open_sizes()
-    for index, case in enumerate(cases(part)):
-        model.seed = CHECKING_SEED
+
+    def judge(found: dict[str, Any], case: SelfTestCase, index: int, own: Part, label: str) -> None:
         tolerances = output_tolerances(case.expected, part.manifest["tolerance"])
-        for i, (name, actual) in enumerate(model(case.inputs).items()):
-            found = compare(actual, case.expected[i], tolerances[i], case.noises[i]).as_json()
-            name = f"{part.name}: {name}" if part.name else name
-            outputs.append({"name": name, "case": index, "shape": case.expected[i].shape, **found})
+        for i, name in enumerate(output["name"] for output in own.manifest["outputs"]):
+            if name in found:
+                verdict = compare(found[name], case.expected[i], tolerances[i], case.noises[i]).as_json()
+                name = ": ".join(filter(None, [part.name, label, name]))
+                outputs.append({"name": name, "case": index, "shape": case.expected[i].shape, **verdict})
+
+    model.open_sizes()
+    for own in part.paths:
+        graph = model.graph_of(own.path) if isinstance(model, ModelWithPaths) else model
+        for index, case in enumerate(cases(own)):
+            graph.seed = CHECKING_SEED
+            judge(graph(case.inputs), case, index, own, f"path {own.path}" * bool(own.path))
+    for number, (path, index) in enumerate(part.manifest.get("sequence", ()), 1):
+        own, model.seed = part.paths[path], CHECKING_SEED
+        case, facts = cases(own)[index], own.manifest["path"]
+        given = {x["name"]: array for x, array in zip(own.manifest["inputs"], case.inputs, strict=True)}
+        arguments = {name: array for name, array in given.items() if name not in facts["state"]}
+        judge(
+            model(
+                arguments | {n: Written(text) for n, text in facts["fixed"].items() if n not in model.inputs}
+            ),
+            case,
+            index,
+            own,
+            f"call {number}",
+        )
     return outputs
 
 

@@ -36,6 +36,10 @@ def key_of(constant: Tensor) -> str:
     return _keys([constant])[constant]
 
 
+def constants_file(path: int) -> str:
+    return f"constants_{path}.bin" if path else "constants.bin"
+
+
 def write_constants(path: Path, constants: Iterable[Tensor]) -> dict[str, Any]:
     """Returns, by key, each `stored` one's offset, dtype and shape, and the `steps` that make the others."""
     wanted = list(constants)

@@ -79,14 +79,29 @@ class Part:
     """One port's files: in the package's own folder or, in a pipeline's package, in parts/NAME."""
 
     name: str = ""
+    # Which of its recorded paths. The example's is 0, and the others are below it in paths/path_N.
+    path: int = 0
+
+    @property
+    def below(self) -> list[str]:
+        """The folders from the package's top."""
+        return ["parts", self.name] * bool(self.name) + ["paths", f"path_{self.path}"] * bool(self.path)
 
     @property
     def folder(self) -> Path:
-        return ROOT / "parts" / self.name if self.name else ROOT
+        return ROOT.joinpath(*self.below)
 
     @property
     def module(self) -> str:
-        return f"{NAME}.parts.{self.name}" if self.name else NAME
+        return ".".join([NAME, *self.below])
+
+    @cached_property
+    def paths(self) -> list["Part"]:
+        return [self, *(Part(self.name, path) for path in range(1, self.manifest.get("paths", 1)))]
+
+    @property
+    def state(self) -> Path:
+        return self.folder / "state.safetensors"
 
     @property
     def weights(self) -> Path:
@@ -108,11 +123,14 @@ class Part:
         """Of all that a build is made from, so that an edit is never answered by the old build."""
         patterns = ("prims/**/*.py", "lowerings/*.py", "kernels/**/*.mojo", "kernels/**/*.py")
         files = sorted(file for pattern in patterns for file in ROOT.glob(pattern) if file.name[0] != ".")
-        files += [file for name in ("model.py", "ops.py") for file in self.folder.glob(name)]
+        files += [
+            file for name in ("model.py", "ops.py") for each in self.paths for file in each.folder.glob(name)
+        ]
         contents = [
             (file.relative_to(ROOT).as_posix(), hashlib.sha256(file.read_bytes()).digest()) for file in files
         ]
-        return digest(contents, [self.manifest[key] for key in ("inputs", "outputs", "weights", "build")])
+        keys = ("inputs", "outputs", "weights", "build")
+        return digest(contents, [each.manifest[key] for each in self.paths for key in keys])
 
 
 @cache

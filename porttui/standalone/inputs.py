@@ -1,6 +1,6 @@
 """Check what the caller passed, since MAX does not."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ def _listed(names: Sequence[object]) -> str:
     return ", ".join(map(ascii, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
-def in_order(given: Sequence[Any], named: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
-    """From inputs in order, one list or one dict, and then inputs by name."""
+def by_name(
+    given: Sequence[Any], named: Mapping[str, Any], names: Sequence[str], keywords: Collection[str] = ()
+) -> dict[str, Any]:
+    """From inputs in order, one list or one dict, and then inputs and other `keywords` by name."""
     if len(given) == 1 and isinstance(given[0], Mapping):
         first = dict(given[0])
     else:
@@ -30,8 +32,13 @@ def in_order(given: Sequence[Any], named: Mapping[str, Any], names: Sequence[str
     if twice := [name for name in named if name in first]:
         raise InputError(f"{_listed(twice)} was given twice.")
     values = {**first, **named}
-    if unknown := [name for name in values if name not in names]:
+    if unknown := [name for name in values if name not in names and name not in keywords]:
         raise InputError(f"The model has no input {_listed(unknown)}. It takes {_listed(names)}.")
+    return values
+
+
+def in_order(given: Sequence[Any], named: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
+    values = by_name(given, named, names)
     if missing := [name for name in names if name not in values]:
         raise InputError(f"No value was given for the input {_listed(missing)}.")
     return [values[name] for name in names]

@@ -91,6 +91,29 @@ def load(
     """
     chosen, target = part_named(part), target_for(device)
     folder, record, compiled = _find_build(chosen, target)
+
+    def graph_of(path: int) -> "Model":
+        own = record | [{}, *record["paths"]][path]
+        return _loaded(chosen.paths[path], target, folder, own, weights, 0 if path else compiled)
+
+    if "path" in chosen.manifest:
+        from .paths import ModelWithPaths
+
+        model: Model = ModelWithPaths(chosen, graph_of)
+    else:
+        model = graph_of(0)
+    model.seed = model.seed if seed is None else seed
+    return model
+
+
+def _loaded(
+    chosen: Part,
+    target: Target,
+    folder: Path,
+    record: dict[str, Any],
+    weights: str | os.PathLike[str] | None,
+    compiled: int,
+) -> "Model":
     remedy = f"Delete {folder}, and it is compiled again."
     with ThreadPoolExecutor(2) as pool:
         checks = [pool.submit(check_seal, chosen.weights, chosen.manifest["weights"])]
@@ -98,11 +121,11 @@ def load(
             pool.submit(check_seal, folder / name, seal, remedy) for name, seal in record["files"].items()
         ]
         from .checkpoints import weights_of
-        from .constants import Constants
+        from .constants import Constants, constants_file
 
         def laid_out() -> Constants:
             arrays = weights_of(chosen, None if weights is None else Path(weights))
-            return Constants(folder / "constants.bin", record, arrays)
+            return Constants(folder / constants_file(chosen.path), record, arrays)
 
         constants = pool.submit(laid_out)
         from .model import Model
@@ -115,6 +138,4 @@ def load(
         session.read(folder / "graphs.mef")
     session.compiled = compiled
     # A pass may have read a weight's value, so the stored schedule is for the package's own weights only.
-    model = Model(chosen, session, constants.result(), record["plan"] if weights is None else None)
-    model.seed = model.seed if seed is None else seed
-    return model
+    return Model(chosen, session, constants.result(), record["plan"] if weights is None else None)

@@ -35,8 +35,12 @@ def _note(text: str) -> None:
 def _plan(part: Part, factor: int | None) -> Plan:
     facts = part.manifest
     inputs, outputs = (
-        {x["name"]: Type(dtype_named(x["dtype"]), tuple(x["example"])) for x in facts[side]}
-        for side in ("inputs", "outputs")
+        {
+            x["name"]: Type(dtype_named(x["dtype"]), tuple(x["example"]))
+            for x in facts[side]
+            if x["name"] not in facts.get("path", {}).get(unseen, ())
+        }
+        for side, unseen in (("inputs", "state"), ("outputs", "hidden"))
     )
     video = VideoSettings(**facts["video"] | ({"factor": factor} if factor else {}))
     return plan_for(inputs, outputs, ImageSettings(**facts["images"]), video)
@@ -52,11 +56,18 @@ def _sizing(model: Model) -> Sizing:
         try:
             graph = model.graph_for(shapes)
         except NeedsData:  # Only a call can tell.
-            blanks = {name: np.zeros(shapes[name], dtype) for name, (dtype, _) in model.inputs.items()}
+            known = {name: shape for name, (_, shape) in model.outputs.items() if None not in shape}
+            if known.keys() == model.outputs.keys() and all(
+                model.inputs[n][1] == x for n, x in shapes.items()
+            ):
+                return known
+            blanks = {name: np.zeros(shape, model.inputs[name][0]) for name, shape in shapes.items()}
             try:
                 return {name: output.shape for name, output in model(blanks).items()}
             except InputError:
                 return None
+            finally:
+                model.reset()
         return None if graph is None else {name: output.shape for name, output in graph[1].items()}
 
     return Sizing(outputs_for, trace)
@@ -112,7 +123,8 @@ def run_on_frames(part: Part, load: Callable[[], Model], arguments: argparse.Nam
     fit = fit_for(
         plan, _sizing(model), streaming.size_of(plan, source), arguments.tile, model.has_state, source.path
     )
-    examples = dict(zip(model.inputs, cases(part)[0].inputs, strict=True)) if plan.held else {}
+    names = [x["name"] for x in part.manifest["inputs"]]
+    examples = dict(zip(names, cases(part)[0].inputs, strict=True)) if plan.held else {}
     feeder = Feeder(fit, model, examples, model.optional)
     for note in (*plan.notes(), *fit.notes()):
         _note(note)

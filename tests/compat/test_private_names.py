@@ -54,6 +54,23 @@ def test_ops_and_their_schemas():
     assert pytorch.decomposition_table[aten.hardswish.default](torch.tensor(4.0)) == 4
 
 
+def test_a_mode_is_given_whole_ops_and_can_try_them_without_values():
+    seen = []
+
+    class Listening(pytorch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.append(op)
+            return op(*args, **kwargs or {})
+
+    x = torch.ones(2, 2)
+    script = torch.jit.trace(lambda x: (x + 1).relu(), x)
+    with pytorch.whole_ops(), pytorch.unoptimised_scripts(), Listening():
+        script(torch.nn.functional.linear(x, x))
+    assert seen == [aten.linear.default, aten.add.Tensor, aten.relu.default]
+    with pytorch.FakeTensorMode(), pytest.raises(RuntimeError):
+        torch.ones(2).nonzero()
+
+
 def test_trees():
     found, structure = pytorch.pytree.tree_flatten_with_path({"a": [1, 2]})
     assert pytorch.pytree.tree_unflatten([2 * leaf for _, leaf in found], structure) == {"a": [2, 4]}

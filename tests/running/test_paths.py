@@ -93,7 +93,7 @@ def test_state_is_carried_and_reset(tmp_path, case):
 READS = {
     "branch": "y = self.fc(x)\nreturn y if x.sum() > 0 else -y",
     "number": "s = x.max().item()\nreturn x / (s if s > 2 else 2), {'peak': s * 2, 'k': x.argmax().item()}",
-    "list": "picked = x[0, :2].gt(0).long().tolist()\nreturn torch.stack([self.fc(x[i]) for i in picked])",
+    "list": "picked = x[0, :2].gt(0).long().tolist()\nreturn [[self.fc, abs][i](x) for i in picked]",
     "length": "rows = x[x[:, 0] > 0]\nreturn self.fc(rows).sum(0) * len(rows)",
     "size in C++": "n = (x[0, :3] > 0).sum() + 1\nreturn x[:, :n].sum(1), torch.tensor([x[0, 0], x[1, 1]])",
 }

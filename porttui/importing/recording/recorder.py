@@ -29,6 +29,7 @@ class _Blank(NamedTuple):
     ref: Ref
     tensor: torch.Tensor
     contents: torch.Tensor
+    # Or where it was last lent.
     made_in: list[CodeType]
 
 
@@ -137,6 +138,8 @@ class Recorder(TorchDispatchMode):
             self.escapes.append(self.frames.functions())
         elif may_be_filled:
             self._lent[_memory(tensor)] = True
+        if (blank := self._blanks.get(_memory(tensor))) is not None:
+            self._blanks[_memory(tensor)] = blank._replace(made_in=self.frames.functions())
 
     def use(self, tensor: torch.Tensor) -> None:
         """Before its values are used: see whether anything but an op has written them."""
