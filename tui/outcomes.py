@@ -42,8 +42,8 @@ def _launched(port: LaunchedPort) -> list[str]:
     times = [
         milliseconds(calls.median_ms) if calls.median_ms else "-" for calls in (port.port, port.original)
     ]
-    answered = f"{port.module}: {plural(port.port.count, 'call')}; median {times[0]}, PyTorch {times[1]}"
-    return [answered, *port.shortfalls()]
+    answered = f"{port.module}: {plural(port.answered, 'call')}; median {times[0]}, PyTorch {times[1]}"
+    return [answered, *port.remarks()]
 
 
 def _shortened(words: str, room: int) -> str:

@@ -1,5 +1,6 @@
 """Run a script as it is, and again with the ports in place. Each run has a process of its own."""
 
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from porttui.project import FILE_NAME, Project, load_project
 from porttui.project.pipelines import parts_in
 from porttui.project.reading import from_home
 from porttui.records import Json, read
-from porttui.records.launch import Launched, LaunchedPort, ModuleRun, ScriptRun
+from porttui.records.launch import Calls, Launched, LaunchedPort, ModuleRun, ScriptRun
 from porttui.text import plural
 from porttui.worker.client import Job
 
@@ -34,7 +35,7 @@ def run(
     changes = [module.change for module in before.modules]
     after = read(ScriptRun, _child("script_run", folder, {**request, "changes": changes}))
     ports = list(map(_compared, projects, before.modules, after.modules))
-    answered = sum(port.port.count for port in ports)
+    answered = sum(port.answered for port in ports)
     left = sum(reason.count for port in ports for reason in port.unanswered)
     who, total = "The ports" if ports[1:] else "The port", plural(answered + left, "call")
     summary = f"{who} answered {answered:,} of {total}."
@@ -45,7 +46,7 @@ def run(
     if is_busy := max(before.busy, after.busy) > _BUSY:
         progress.notice("The machine was busy with other work, so the times say little. Launch it again.")
     return Launched(
-        ok=all(port.port.count for port in ports),
+        ok=all(port.answered for port in ports),
         script=str(first.model),
         args=words,
         calls=answered,
@@ -95,9 +96,25 @@ def _child(job: str, folder: Path, arguments: Json, is_quiet: bool = False) -> J
 
 
 def _compared(project: Project, before: ModuleRun, after: ModuleRun) -> LaunchedPort:
-    ours, theirs = after.timed.median_ms, before.timed.median_ms
-    # Only the same calls can be compared.
-    speed_up = theirs / ours if ours and theirs and after.timed.count == before.timed.count else None
-    return LaunchedPort(
-        after.module, str(project.file), after.nodes, after.timed, before.timed, speed_up, after.unanswered
+    """Call by call, as they may differ in size."""
+    ours = [seconds for seconds in after.seconds if seconds is not None]
+    pairs = zip(before.seconds, after.seconds, strict=False)
+    port, original = _calls(ours), _calls([theirs for theirs, own in pairs if theirs and own is not None])
+    is_paired = port.count == original.count
+    speed_up = (
+        original.median_ms / port.median_ms if is_paired and port.median_ms and original.median_ms else None
     )
+    return LaunchedPort(
+        after.module,
+        str(project.file),
+        after.nodes,
+        after.answered,
+        port,
+        original,
+        speed_up,
+        after.unanswered,
+    )
+
+
+def _calls(seconds: list[float]) -> Calls:
+    return Calls(len(seconds), sum(seconds), 1000 * statistics.median(seconds) if seconds else None)

@@ -1,7 +1,6 @@
 """One of `launch`'s two runs of a script: with the originals, or with the ports in their place."""
 
 import os
-import statistics
 import sys
 import threading
 from collections import Counter
@@ -14,7 +13,7 @@ from porttui.compat.pytorch import forward_hooks
 from porttui.errors import PorttuiError
 from porttui.profiling.rounds import machine_seconds, usable_cores
 from porttui.project import Project, load_project
-from porttui.records.launch import Calls, ModuleRun, ScriptRun, Unanswered
+from porttui.records.launch import ModuleRun, ScriptRun, Unanswered
 from porttui.reference.scripts.intercepting import Call, Interceptor, clock
 from porttui.reference.scripts.recording import ported_traits
 from porttui.reference.scripts.running import outside_the_limit, run_script
@@ -55,7 +54,7 @@ class _Original:
 
     def result(self) -> ModuleRun:
         changes = [(index, name) for name, index in self._changed.items() if name not in self._state]
-        return ModuleRun(self.project.name, _calls(self.seconds), [], {}, min(changes, default=None))
+        return ModuleRun(self.project.name, [*self.seconds], 0, [], {}, min(changes, default=None))
 
 
 class _Ported:
@@ -63,7 +62,11 @@ class _Ported:
 
     def __init__(self, project: Project, change: Change | None) -> None:
         self.project, self._change, self._traits = project, change, ported_traits(project)
-        self.seconds: list[float] = []
+        self.seconds: list[float | None] = []
+        self._answered = 0
+        # A port announces each step of recording or compiling, and is otherwise silent.
+        self._steps = 0
+        progress.listen(self._heard)
         self.overhead = 0.0
         self._port: api.PortedModule | None = None
         self._unanswered: Counter[tuple[str, str]] = Counter()
@@ -71,11 +74,14 @@ class _Ported:
         self._ended: tuple[str, str] | None = None
         self._lock = threading.Lock()
 
+    def _heard(self, event: progress.Event) -> None:
+        self._steps += event["event"] == "step"
+
     def answer(self, call: Call, interceptor: Interceptor) -> Any:
         with self._lock, interceptor.paused():
             if self._port is None and self._ended is None:
                 self._load(call)
-            if self._change and len(self.seconds) + self._unanswered.total() == self._change[0]:
+            if self._change and len(self.seconds) == self._change[0]:
                 self._ended = self._ended or (
                     "changed",
                     f"the script changes its `{self._change[1]}` between calls",
@@ -83,15 +89,27 @@ class _Ported:
             reason = self._ended
             if self._port is not None and reason is None:
                 try:
-                    started = clock()
-                    result = self._port(*call.args, **call.kwargs)
-                    self.seconds.append(clock() - started)
-                    return result
+                    return self._timed(self._port, call)
                 except PorttuiError as error:
                     reason = "refused", error.message.removesuffix(".")
             assert reason is not None
             self._unanswered[reason] += 1
+            self.seconds.append(None)
         return call.proceed()
+
+    def _timed(self, port: api.PortedModule, call: Call) -> Any:
+        steps, started = self._steps, clock()
+        result = port(*call.args, **call.kwargs)
+        seconds, had_to_prepare = clock() - started, self._steps != steps
+        self._answered += 1
+        self.seconds.append(None if had_to_prepare else seconds)
+        if had_to_prepare:
+            self.overhead += seconds
+            self._announce()
+        return result
+
+    def _announce(self) -> None:
+        progress.step(f"running {self.project.model.name}, with the port of {self.project.name}")
 
     def _load(self, call: Call) -> None:
         started = clock()
@@ -104,17 +122,13 @@ class _Ported:
                 progress.notice(
                     f"{call.site.name} has forward hooks. A port keeps their results, but does not call them."
                 )
-            progress.step(f"running {self.project.model.name}, with the port of {call.site.name}")
+            self._announce()
         self.overhead += clock() - started
 
     def result(self) -> ModuleRun:
         reasons = [Unanswered(count, *reason) for reason, count in self._unanswered.most_common()]
         nodes = self._port.nodes if self._port is not None else {}
-        return ModuleRun(self.project.name, _calls(self.seconds), reasons, nodes, self._change)
-
-
-def _calls(seconds: list[float]) -> Calls:
-    return Calls(len(seconds), sum(seconds), 1000 * statistics.median(seconds) if seconds else None)
+        return ModuleRun(self.project.name, self.seconds, self._answered, reasons, nodes, self._change)
 
 
 def run(

@@ -5,7 +5,7 @@ from porttui.text import plural
 
 
 class Calls(Record):
-    """Of one module, in one run of the script."""
+    """Of one module: those that were timed on both sides."""
 
     count: int
     seconds: float
@@ -21,8 +21,9 @@ class Unanswered(Record):
 
 class ModuleRun(Record):
     module: str
-    # Those that the port answered; or in a run without ports, all.
-    timed: Calls
+    # Of each call. None where the port did not answer, or first had to record or compile.
+    seconds: list[float | None]
+    answered: int
     unanswered: list[Unanswered]
     # How many of the port's nodes run in each place. Empty if it was never loaded.
     nodes: dict[str, int]
@@ -32,7 +33,7 @@ class ModuleRun(Record):
 
 class ScriptRun(Record):
     seconds: float
-    # Of that, on loading and compiling the ports.
+    # Of that, on loading the ports, and on the calls for which they had to record or compile.
     loading_seconds: float
     modules: list[ModuleRun]
     was_stopped: bool
@@ -44,17 +45,21 @@ class LaunchedPort(Record):
     module: str
     path: str
     nodes: dict[str, int]
+    answered: int
     port: Calls
     original: Calls
     # Of the median call.
     speed_up: float | None
     unanswered: list[Unanswered]
 
-    def shortfalls(self) -> list[str]:
-        if not self.port.count and not self.unanswered:
+    def remarks(self) -> list[str]:
+        if not self.answered and not self.unanswered:
             return [f"The script never called {self.module}."]
-        counted = ((plural(left.count, "call"), left.reason) for left in self.unanswered)
-        return [f"PyTorch answered {calls} of {self.module}: {reason}." for calls, reason in counted]
+        first = plural(self.answered - self.port.count, "call")
+        untimed = [f"{first} of {self.module} had to record or compile, and counted as loading."]
+        counted = ((plural(each.count, "call"), each.reason) for each in self.unanswered)
+        left = [f"PyTorch answered {calls} of {self.module}: {reason}." for calls, reason in counted]
+        return left + untimed * (self.answered > self.port.count)
 
 
 class Launched(Record):

@@ -47,6 +47,7 @@ def test_a_module_that_is_no_longer_the_ported_one_is_left_to_pytorch(pipeline):
     said = porttui(pipeline[0], "launch", "--", "--steps", 6, "--gain", 2, "--decay", code=1).stdout
     assert "PyTorch answered 4 calls of pipe.unet: the script changes its `fc.weight` between calls" in said
     assert "PyTorch answered 1 call of pipe.vae.decode: its `gain` is not as it was" in said
+    assert "1 call of pipe.unet had to record or compile" in said  # For its new `gain`.
     assert "The ports answered 2 of 7 calls" in said
 
 

@@ -27,7 +27,7 @@ def _median(calls: Calls) -> str:
 
 
 def _row(port: LaunchedPort) -> list[object]:
-    total = port.port.count + sum(reason.count for reason in port.unanswered)
+    total = port.answered + sum(reason.count for reason in port.unanswered)
     on_max = (
         f"{port.nodes['total'] - port.nodes['fallback']:,} of {port.nodes['total']:,}" if port.nodes else "-"
     )
@@ -39,7 +39,7 @@ def _row(port: LaunchedPort) -> list[object]:
     totals = (
         milliseconds(1000 * calls.seconds) if calls.count else "-" for calls in (port.original, port.port)
     )
-    return [port.module, f"{port.port.count:,} of {total:,}", on_max, *times, *totals]
+    return [port.module, f"{port.answered:,} of {total:,}", on_max, *times, *totals]
 
 
 def _show(result: Launched) -> None:
@@ -55,7 +55,7 @@ def _show(result: Launched) -> None:
     ]
     show_table(headings, map(_row, result.ports), right=range(1, len(headings)))
     for port in result.ports:
-        for words in port.shortfalls():
+        for words in port.remarks():
             say(words, "yellow")
     say(result.summary, "bold" if result.ok else "bold red")
     say("A call's time is the median. `porttui run` checks a port's results.")
