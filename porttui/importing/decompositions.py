@@ -28,6 +28,12 @@ def _sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = F
     )
 
 
+@decomposes(aten.masked_select.default)
+def _selected(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.reshape(-1).index_select(0, mask.reshape(-1).nonzero()[:, 0])
+
+
 @decomposes(aten.pow.Tensor_Scalar)
 def _power(x: Tensor, exponent: Any) -> Any:
     """The exporter takes no exponent that was read from a tensor with `item()`."""

@@ -119,6 +119,8 @@ def from_recording(
     names = [*tape.outputs, *[GUARDS] * bool(guards)]
     after = {dotted(path) for path, _ in leaves(recording.outcome.after) if path[0] in calling.state.places}
     state = {*program.state_inputs, *after}
+    places = [*program.examples, *names]
+    moved = {places.index(name): places.index(f"{name}.after") for name in recording.written}
     model = Model(found.graph, kind, "", calls[0].inputs, False, names, written=recording.written)
     model.path = CallPath(
         key=path_key(program, recording, all_sizes),
@@ -131,7 +133,9 @@ def from_recording(
         state=program.state_inputs,
         before=digest(program.forms[1]),
         after=digest(calling.forms_of(recording.outcome.after)[1]),
-        carried={name: source for name, source in recording.sources.items() if name in after},
+        carried={
+            name: moved.get(source, source) for name, source in recording.sources.items() if name in after
+        },
         hidden=[name for name in names if name == GUARDS or name.rpartition(".")[0] in state],
     )
     model.notes += [
@@ -140,6 +144,9 @@ def from_recording(
         if name not in recording.matched
     ]
     model.notes += [f"{stand_in} stands in for {name}." for name, stand_in in project.stand_ins.items()]
+    if unseen := [name for name in calls[0].written if name not in recording.written]:
+        message = f"{declared_at(project, program.subject)}: the model writes to {unseen[0]} outside PyTorch."
+        raise PorttuiError(message, "Name the function that does so under `opaque` in port.toml.")
     calls = [calls[0], *(each for each in calls[1:] if walk.takes_path(model, each.inputs))]
     return _checked(project, program, model, found, calls)
 

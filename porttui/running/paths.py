@@ -75,7 +75,8 @@ class _Path:
         with torch.no_grad():
             for name, x in zip(self.model.inputs, inputs, strict=True):
                 if name in self.model.written:
-                    x.copy_(named[f"{name}.after"])
+                    after = named[f"{name}.after"]
+                    x.copy_(after) if x.shape == after.shape else x.set_(after)
 
         def filled(_: Keys, leaf: Any) -> Any:
             if not isinstance(leaf, _Slot):

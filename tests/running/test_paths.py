@@ -68,6 +68,7 @@ STATEFUL = {
         1,
     ),
     "first input": ("if self.key is None:\n    self.key = x\nreturn x - self.key", "self.key = None", 2),
+    "data": ("y = x - self.m\nself.m.data = self.m.data / 2 + x\nreturn y", "self.m = torch.ones(2, 8)", 1),
     "counter": ("y = x * self.n if self.n > 3 else -x\nself.n += 1\nreturn y", "self.n = 0", 2),
     "window": ("y = x + sum(self.h)\nself.h = [*self.h[-1:], x]\nreturn y", "self.h = []", 3),
     "global": ("y = x + SEEN[0]\nSEEN[0] = x\nreturn y", "", 2),
@@ -94,6 +95,7 @@ READS = {
     "branch": "y = self.fc(x)\nreturn y if x.sum() > 0 else -y",
     "number": "s = x.max().item()\nreturn x / (s if s > 2 else 2), {'peak': s * 2, 'k': x.argmax().item()}",
     "list": "picked = x[0, :2].gt(0).long().tolist()\nreturn [[self.fc, abs][i](x) for i in picked]",
+    "cast": "s = float(x.max())\nreturn torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), s, int(s) > 1",
     "length": "rows = x[x[:, 0] > 0]\nreturn self.fc(rows).sum(0) * len(rows)",
     "size in C++": "n = (x[0, :3] > 0).sum() + 1\nreturn x[:, :n].sum(1), torch.tensor([x[0, 0], x[1, 1]])",
 }
@@ -130,7 +132,7 @@ def test_a_read_of_a_constant_is_no_guard(tmp_path):
 
 def test_a_new_path_on_every_call_meets_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "MAX_PATHS", 2)
-    ported, _ = twins(tmp_path, "y = -x\nreturn y * float(x.sum())")
+    ported, _ = twins(tmp_path, "y = -x\nreturn y * round(x.sum().item(), 3)")
     with pytest.raises(PorttuiError, match=rf"net\.py:{FIRST_LINE + 1}: .* limit of 2 recorded paths"):
         for seed in range(3):
             ported(draw(seed))

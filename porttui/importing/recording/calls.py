@@ -52,10 +52,11 @@ def _settled(
     project: Project, program: FlatModule, tensors: Sequence[torch.Tensor], follows_numbers: bool
 ) -> Recording:
     whole, unfit = set[CodeType](), set[CodeType]()
+    casting: dict[str, dict[str, Any]] = {}
     for _ in range(_MOST_ROUNDS):
-        attempt = _Attempt(project, program, whole)
-        recording = attempt.run(tensors, follows_numbers)
-        if not attempt.recorder.escapes:
+        attempt, known = _Attempt(project, program, whole), len(casting)
+        recording = attempt.run(tensors, follows_numbers, casting)
+        if not attempt.recorder.escapes and len(casting) == known:
             return recording
         unfit |= attempt.unfit
         whole -= unfit
@@ -78,7 +79,9 @@ class _Attempt:
         self._names: dict[CodeType, str | None] = {}
         self._running: tuple[FrameType, Whole] | None = None
 
-    def run(self, tensors: Sequence[torch.Tensor], follows_numbers: bool) -> Recording:
+    def run(
+        self, tensors: Sequence[torch.Tensor], follows_numbers: bool, casting: dict[str, dict[str, Any]]
+    ) -> Recording:
         recorder, program = self.recorder, self._program
         with torch.inference_mode(False):
             inputs = [x.detach().clone(memory_format=torch.contiguous_format) for x in tensors]
@@ -92,16 +95,17 @@ class _Attempt:
             for context in (torch.no_grad(), torch.random.fork_rng(devices=[]), _as_written(), whole_ops()):
                 stack.enter_context(context)
             stack.enter_context(recorder.frames.following(sys._getframe()))
-            stack.enter_context(reads_noted(recorder, follows_numbers))
+            stack.enter_context(reads_noted(recorder, follows_numbers, casting))
             if self._whole or self._asked or STANDING_IN:
                 stack.callback(sys.setprofile, sys.getprofile())
                 sys.setprofile(self._follow)
             with recorder:
                 outcome = program.outcome(inputs, invoke)
-        return self._finished(outcome, dict(zip(program.examples, recorder.tape.inputs, strict=True)))
+        return self._finished(outcome, dict(zip(program.examples, inputs, strict=True)))
 
-    def _finished(self, outcome: Outcome, inputs: dict[str, Ref]) -> Recording:
+    def _finished(self, outcome: Outcome, tensors: dict[str, torch.Tensor]) -> Recording:
         recorder, tape = self.recorder, self.recorder.tape
+        inputs = dict(zip(tensors, tape.inputs, strict=True))
 
         def ref_of(leaf: Any) -> Ref:
             if type(leaf) is Number:
@@ -113,15 +117,13 @@ class _Attempt:
             return isinstance(leaf, torch.Tensor) or type(leaf) is Number
 
         results = {name: leaf for name, leaf in outcome.results().items() if varies(leaf)}
-        written = [name for name, ref in inputs.items() if ref in tape.written]
-        found = results | {f"{name}.after": outcome.given[name] for name in written}
         given = {name: outcome.given[name] for name in inputs}
-        known = {id(leaf): i for i, leaf in enumerate([*given.values(), *found.values()]) if varies(leaf)}
-        known |= {
-            id(leaf): i
-            for i, (name, leaf) in enumerate(given.items())
-            if varies(leaf) and name not in written
-        }
+        # `x.data = y` gives a tensor other memory.
+        replaced = {n for n, x in tensors.items() if x is given[n] and recorder.ref_of(x) is not inputs[n]}
+        written = [name for name, ref in inputs.items() if ref in tape.written or name in replaced]
+        found = results | {f"{name}.after": outcome.given[name] for name in written}
+        known = {id(leaf): i for i, leaf in enumerate(found.values(), len(given)) if varies(leaf)}
+        known |= {id(leaf): i for i, leaf in enumerate(given.values()) if varies(leaf)}
         sources = {}
         for path, leaf in leaves(outcome.after):
             if varies(leaf) or self._program.calling.is_input(path, leaf):

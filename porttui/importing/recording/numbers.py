@@ -112,6 +112,32 @@ def plain(value: Any) -> Any:
     return value.read() if type(value) is Number else value
 
 
+def following(kind: type) -> type:
+    """Stands for `float` or `int`, and makes a `Number` of a tensor."""
+
+    class Alike(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            is_tensor = len(args) == 1 and isinstance(args[0], torch.Tensor) and args[0].numel() == 1
+            value = args[0].item() if is_tensor else args[0] if len(args) == 1 else None
+            if type(value) is not Number or not value.is_live:
+                return kind(*args, **kwargs)
+            converted = kind(value.value)
+            return Number(
+                value.recorder, converted, value.recorder.derived(element, value.ref, 0, dtype_of(converted))
+            )
+
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, kind)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is kind
+
+        def __hash__(cls) -> int:
+            return hash(kind)
+
+    return Alike(kind.__name__, (kind,), {})
+
+
 def _define(name: str, method: Callable[..., Any]) -> None:
     setattr(Number, f"__{name}__", method)
 

@@ -1,5 +1,8 @@
 """The ways in which Python takes something from a tensor without an op, made to tell the recorder."""
 
+import itertools
+import linecache
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,20 +13,24 @@ import numpy as np
 import torch
 
 from porttui.compat.pytorch import pytree, real_tensors
-from porttui.importing.recording.numbers import Number, dtype_of, element, plain
+from porttui.importing.recording.frames import is_own
+from porttui.importing.recording.numbers import Number, dtype_of, element, following, plain
 from porttui.importing.recording.recorder import Recorder
 from porttui.project.sources import torch_folder
 
 # A longer list is one guard.
 _MOST_NUMBERS = 64
 Method = Callable[..., Any]
+# The globals of files, by their paths.
+Scopes = dict[str, dict[str, Any]]
+_BY_IDENTITY = re.compile(r"\bis (not )?(float|int)\b")
 
 
 class _Reads:
     """Each method takes the place of one of Tensor's, which it is given first."""
 
-    def __init__(self, recorder: Recorder, follows_numbers: bool) -> None:
-        self._recorder, self._follows_numbers = recorder, follows_numbers
+    def __init__(self, recorder: Recorder, follows_numbers: bool, casting: Scopes) -> None:
+        self._recorder, self._follows_numbers, self._casting = recorder, follows_numbers, casting
 
     def quietly(self, original: Method, *args: Any, **kwargs: Any) -> Any:
         with self._recorder.paused(), real_tensors():
@@ -36,6 +43,20 @@ class _Reads:
                 ref = self._recorder.derived(lambda x: x.to(torch.int64), ref)
             self._recorder.guard(ref, value)
         return value
+
+    def cast(self, original: Method, tensor: torch.Tensor) -> Any:
+        """Python needs a real number here, so the next recording gives that file a `float` of its own."""
+        caller = sys._getframe(2)
+        file, may_follow = caller.f_code.co_filename, self._follows_numbers and self._recorder.is_fed(tensor)
+        is_named = {"float", "int"} & set(caller.f_code.co_names)
+        if (
+            may_follow
+            and is_named
+            and is_own(file)
+            and not _BY_IDENTITY.search("".join(linecache.getlines(file)))
+        ):
+            self._casting[file] = caller.f_globals
+        return self.value(original, tensor)
 
     def numbers(self, original: Method, tensor: torch.Tensor) -> Any:
         is_simple = tensor.dtype != torch.bool and not tensor.is_complex() and tensor.numel() <= _MOST_NUMBERS
@@ -80,8 +101,9 @@ class _Reads:
 
 
 @contextmanager
-def reads_noted(recorder: Recorder, follows_numbers: bool) -> Iterator[None]:
-    reads = _Reads(recorder, follows_numbers)
+def reads_noted(recorder: Recorder, follows_numbers: bool, casting: Scopes) -> Iterator[None]:
+    """`casting` has the files whose `float(x)` and `int(x)` are followed too. More may be added."""
+    reads = _Reads(recorder, follows_numbers, casting)
 
     def noting(handler: Method, original: Method) -> Method:
         return lambda *args, **kwargs: (
@@ -91,7 +113,8 @@ def reads_noted(recorder: Recorder, follows_numbers: bool) -> Iterator[None]:
         )
 
     handlers: dict[tuple[str, ...], Method] = {
-        ("__bool__", "__float__", "__index__", "__int__"): reads.value,
+        ("__bool__", "__index__"): reads.value,
+        ("__float__", "__int__"): reads.cast,
         ("item", "tolist"): reads.numbers,
         ("__len__", "nelement", "numel", "size"): reads.size,
         ("__dlpack__", "data_ptr", "numpy"): reads.memory,
@@ -109,4 +132,13 @@ def reads_noted(recorder: Recorder, follows_numbers: bool) -> Iterator[None]:
             patches.enter_context(
                 mock.patch.object(torch, name, noting(reads.gathered, getattr(torch, name)))
             )
+        for scope, kind in itertools.product(list(casting.values()), (float, int)):
+            if kind.__name__ not in scope:
+                scope[kind.__name__] = following(kind)
+                patches.callback(scope.pop, kind.__name__)
+        patches.enter_context(mock.patch.object(torch, "cond", _branch))
         yield
+
+
+def _branch(condition: Any, if_true: Method, if_false: Method, operands: Any = ()) -> Any:
+    return (if_true if condition else if_false)(*operands)

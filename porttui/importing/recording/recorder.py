@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from porttui.compat.pytorch import TorchDispatchMode, pytree, real_tensors, schema_of
+from porttui.compat.pytorch import OpOverload, TorchDispatchMode, pytree, real_tensors, schema_of
 from porttui.graph.model import Guard
 from porttui.importing.recording.frames import Frames
 from porttui.importing.recording.probing import REWRITES, Traceable, probe
@@ -46,6 +46,8 @@ def tensors_among(values: Any) -> list[torch.Tensor]:
 
 
 class Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, frames: Frames, call_whole: Callable[..., Any]) -> None:
         """`call_whole` records an op that cannot be traced."""
         super().__init__()  # type: ignore[no-untyped-call]
@@ -154,7 +156,11 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not self.is_recording:
+        if self.is_recording and not isinstance(
+            op, OpOverload
+        ):  # It takes functions, as flex_attention does.
+            self.escapes.append(self.frames.functions())
+        if not self.is_recording or not isinstance(op, OpOverload):
             return op(*args, **kwargs)
         with self.paused():
             tensors = tensors_among((args, kwargs))
