@@ -10,7 +10,6 @@ from porttui.checking.compare import Comparison
 from porttui.errors import PorttuiError
 from porttui.graph.model import GUARDS, Arrays, Model
 from porttui.importing.generating import further_samples, is_telling
-from porttui.reference.custom_ops import user_code_error
 from porttui.reference.flat import Calling, FlatModule
 from porttui.reference.original import original_of, outcome_of
 from porttui.reference.programs import load_subject
@@ -66,13 +65,8 @@ class SideBySide:
         return example.arguments(example.values(given))
 
     def port(self, call: Arguments) -> PortsCall:
-        try:
-            with torch.no_grad():
-                answer = self.paths.answer(cloned(call))
-        except PorttuiError:
-            raise
-        except Exception as error:
-            raise user_code_error(f"Running {self._project.model.name}", error, "Check the inputs.") from None
+        with torch.no_grad():
+            answer = self.paths.answer(cloned(call))
         return PortsCall(answer.hybrid, {name: to_numpy(y).copy() for name, y in answer.outputs.items()})
 
     def reference(self, call: Arguments, ours: PortsCall) -> CheckedCall:

@@ -4,7 +4,7 @@ import copy
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from porttui.importing.limits import MAX_PATHS
 from porttui.importing.paths import recorded_path, traced_path
 from porttui.importing.recording.calls import Recording, record
 from porttui.prims.seeds import CHECKING_SEED
+from porttui.project import Project
+from porttui.reference.custom_ops import user_code_error
 from porttui.reference.flat import Calling, FlatModule, Outcome, Values
 from porttui.reference.namespaces import users_code
 from porttui.reference.state import Snapshot, places, random_state_kept
@@ -76,7 +78,10 @@ class _Path:
             for name, x in zip(self.model.inputs, inputs, strict=True):
                 if name in self.model.written:
                     after = named[f"{name}.after"]
-                    x.copy_(after) if x.shape == after.shape else x.set_(after)
+                    if x.shape == after.shape:
+                        x.copy_(after)
+                    else:
+                        x.data = after
 
         def filled(_: Keys, leaf: Any) -> Any:
             if not isinstance(leaf, _Slot):
@@ -227,7 +232,12 @@ class Paths:
     def _finding_state(self) -> Iterator[None]:
         """A path may write where no other has. That is undone, and is state from then on."""
         snapshot, state = Snapshot(self.calling.subject), self.calling.state
-        yield
+        try:
+            yield
+        except PorttuiError:
+            raise
+        except Exception as error:
+            raise _as_both(self._project, error) from error
         changed = {
             name: place
             for name, place in snapshot.changed().items()
@@ -250,6 +260,15 @@ class Paths:
         else:
             cause, hint = f"{self._project.model}: an argument that is no tensor", "Pass it as a tensor."
         raise PorttuiError(f"{cause} has led to the limit of {MAX_PATHS} recorded paths.", hint)
+
+
+def _as_both(project: Project, error: Exception) -> PorttuiError:
+    """The caller may be ready for the original's error, or for ours."""
+    ours = user_code_error(f"Running {project.model.name}", error, "Check the inputs.")
+    builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    with suppress(TypeError):
+        ours = type(builtin.__name__, (PorttuiError, builtin), {})(ours.message, ours.hint)
+    return ours
 
 
 def _device_of(net: torch.nn.Module) -> torch.device:

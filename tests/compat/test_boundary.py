@@ -30,7 +30,9 @@ def names_in(node):
 
 def private_names(source):
     names = {name for node in ast.walk(ast.parse(source)) for name in names_in(node)}
-    return {name for name in names if re.match("_[A-Za-z]", name)} - ALLOWED
+    # A class may reach into another instance of itself.
+    own = {name for name in names if re.search(rf"self\.{re.escape(name)}\b[^\n(]* = ", source)}
+    return {name for name in names if re.match("_[A-Za-z]", name)} - ALLOWED - own
 
 
 @pytest.mark.parametrize(

@@ -119,8 +119,9 @@ def test_rows_that_python_does_not_count_need_no_guard(tmp_path):
     for seed in range(6):
         assert_alike(ported, original, draw(seed, 6, 8))
     assert paths_of(ported) == 1
-    with pytest.raises(AssertionError, match="not finite"):
+    with pytest.raises(AssertionError, match="not finite") as refusal:
         ported(torch.full((6, 8), torch.inf))
+    assert f"net.py:{FIRST_LINE}" in refusal.value.message
 
 
 def test_a_read_of_a_constant_is_no_guard(tmp_path):
