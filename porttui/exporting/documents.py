@@ -7,6 +7,7 @@ from typing import Any
 
 from porttui.exporting.code import literal, remark
 from porttui.exporting.contents import write_text
+from porttui.exporting.opening import is_picture
 from porttui.toolchain import TEMPLATES, version
 
 _BUILDS = {
@@ -35,6 +36,7 @@ def write_documents(
     needs = [f"max=={version('max')}", "numpy>=2.1"]
     needs += ["ml_dtypes>=0.5"] * any(own["needs_ml_dtypes"] for own in manifests.values())
     parts = "" if "" in manifests else filled("README-parts.md", name=name, parts=", ".join(manifests))
+    takes_pictures = any(is_picture(x["example"]) for own in manifests.values() for x in own["inputs"])
     fields = {
         "name": name,
         "NAME": name.upper(),
@@ -50,6 +52,7 @@ def write_documents(
         "notes": "".join(f"- {remark(note, 1000)}\n" for note in notes),
         "serving": serving,
         "parts": parts,
+        "media": filled("README-media.md", name=name) * takes_pictures,
     }
     for file in ("pyproject.toml", "README.md", "Dockerfile"):
         write_text(folder / file, filled(file, **fields))

@@ -14,7 +14,7 @@ from porttui.running.dynamic import dynamic_port
 _SMALLEST_SIDE = 8
 
 
-def _is_picture(shape: tuple[int, ...]) -> bool:
+def is_picture(shape: tuple[int, ...]) -> bool:
     layout = layout_of(shape)
     return bool(layout and min(layout.size) >= _SMALLEST_SIDE and (len(shape) > 3 or layout.channels == 3))
 
@@ -22,14 +22,14 @@ def _is_picture(shape: tuple[int, ...]) -> bool:
 def _sides(port: Port) -> dict[str, dict[str, int]]:
     """As `[model.dynamic]`, for each input that grows with the picture."""
     project, model = port.project, port.model
-    if project.images.resize or not any(_is_picture(array.shape) for array in model.inputs.values()):
+    if project.images.resize or not any(is_picture(array.shape) for array in model.inputs.values()):
         return {}
     try:
         plan = feeding_plan(project, model)
     except PorttuiError as error:
         progress.notice(f"The package will take arrays, but no pictures or video. {error}")
         return {}
-    if plan.output is None or not _is_picture(plan.outputs[plan.output].shape):
+    if plan.output is None or not is_picture(plan.outputs[plan.output].shape):
         return {}
     found = {}
     for name in model.arguments:

@@ -238,7 +238,7 @@ def _settings(
         settings["shapes"] = tomlkit.inline_table()
         settings["shapes"].update({name: str(spec) for name, spec in map(parse_named_spec, input_specs)})
     unset = {
-        "inputs": '"inputs.npz" # Real inputs: .npz, .npy, safetensors, an image or a folder of frames.',
+        "inputs": '"inputs.npz" # Real inputs: .npz, .npy, safetensors, an image, frames or a video.',
         "imports": '["my_ops"] # Modules that register custom torch ops.',
     }
     lines = [
