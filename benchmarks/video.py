@@ -3,7 +3,8 @@
     python benchmarks/video.py WORK [accuracy sizes memory speed]
     python benchmarks/video.py WORK start --resnet MODELS/resnet-50 [--before OLD_EXPORT]
 
-The first run exports into WORK, which takes some minutes. Delete WORK after a change to porttui.
+FRAMES sets the length of the 720p clip. The first run exports into WORK, which takes some minutes.
+Delete WORK after a change to porttui.
 """
 
 import argparse
@@ -185,28 +186,38 @@ import sys, time, numpy as np, clips
 model = clips.load(part="up")
 model.open_sizes()
 model(x := np.random.default_rng(0).random((1, 3, 720, 1280), "f4"))
-started = time.perf_counter()
+started = time.perf_counter(), time.process_time()
 for _ in range(int(sys.argv[1])):
     model(x)
-print(time.perf_counter() - started)
+print(time.perf_counter() - started[0], time.process_time() - started[1])
 """
 
 
-def speed(work, count=40):
+def clocks():
+    """Seconds, and CPU seconds with those of ended children. Other work moves the second less."""
+    return np.array([time.perf_counter(), sum(os.times()[:4])])
+
+
+def speed(work):
+    count = int(os.environ.get("FRAMES", 24))
     source, folder = clip(work, count, 720, 1280), exported(work)
-    alone = float(subprocess.check_output([sys.executable, "-c", MODEL_ALONE, str(count)], cwd=folder))
-    whole = job(work, "up", source, work / "result.mp4")[0]
-    started = time.perf_counter()
+    printed = subprocess.check_output([sys.executable, "-c", MODEL_ALONE, str(count)], cwd=folder)
+    alone, started = np.array(list(map(float, printed.split()))), clocks()
+    job(work, "up", source, work / "result.mp4")
+    whole, started = clocks() - started, clocks()
     with av.open(work / "torch.mp4", "w") as container:
         stream = container.add_stream(
             "libx264", 30, {"preset": "veryfast", "crf": "17"}, height=1440, width=2560
         )
+        stream.thread_type = "AUTO"
         for pixels in in_pytorch("up", source):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         container.mux(stream.encode(None))
-    loop = time.perf_counter() - started
-    print(f"{count} frames of 720p: the model {alone:.1f} s, the job {whole:.1f} s ({whole / alone:.2f})")
-    print(f"The same loop in PyTorch, without its start: {loop:.1f} s ({loop / whole:.2f} times the job)")
+    for kind, model, ours, loop in zip(("s", "CPU s"), alone, whole, clocks() - started, strict=True):
+        print(
+            f"{count} frames of 720p, in {kind}: the model {model:.1f}, the job {ours:.1f} ({ours / model:.2f});"
+        )
+        print(f"    the same loop in PyTorch, without its start, {loop:.1f} ({loop / ours:.2f} of the job)")
 
 
 def start(work, resnet, before):
