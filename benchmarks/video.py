@@ -214,9 +214,7 @@ def speed(work):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         container.mux(stream.encode(None))
     for kind, model, ours, loop in zip(("s", "CPU s"), alone, whole, clocks() - started, strict=True):
-        print(
-            f"{count} frames of 720p, in {kind}: the model {model:.1f}, the job {ours:.1f} ({ours / model:.2f});"
-        )
+        print(f"{count} frames of 720p, in {kind}: model {model:.1f}, job {ours:.1f} ({ours / model:.2f});")
         print(f"    the same loop in PyTorch, without its start, {loop:.1f} ({loop / ours:.2f} of the job)")
 
 

@@ -82,7 +82,9 @@ class Encoder:
     ) -> None:
         self._container, self._path, self._source, self._note = container, path, source, note
         self._rate, self._encoding = rate * factor, encoding
-        self._time_base = (source.time_base if source else 1 / rate) / factor
+        # AVI has no timestamps: it counts frames.
+        is_timed = path.suffix.lower() != ".avi"
+        self._time_base = (source.time_base if source and is_timed else 1 / rate) / factor
         self._turns = source.turns if source and path.suffix.lower() in _KEEP_ROTATION else 0
         self._converter, self._closing = VideoReformatter(), contextlib.ExitStack()
         self._stream: Any = None
@@ -92,7 +94,9 @@ class Encoder:
     def _format(self, planes: Array) -> tuple[str, av.VideoFormat]:
         source, size = self._source, planes.shape[1:]
         depth = source.depth if source else 8 * planes.itemsize
-        chroma = _chroma(source.first.format) if source else (2, 2)
+        chroma = (
+            _chroma(source.first.format) if source and len(source.first.format.components) > 2 else (2, 2)
+        )
         is_rgb = not source or source.first.format.is_rgb
 
         def losses(choice: tuple[str, av.VideoFormat]) -> tuple[Any, ...]:

@@ -7,6 +7,8 @@ from typing import Any
 import av
 
 _OPUS_RATE = 48000
+# FFmpeg does not list them.
+_IN_MPEG_TS = ("aac", "ac3", "eac3", "mp2", "mp3", "opus")
 
 
 class Sound:
@@ -19,7 +21,7 @@ class Sound:
         target.metadata.update(source.metadata)
         for stream in (*source.streams.audio, *source.streams.subtitles):
             name = stream.codec_context and stream.codec_context.codec.canonical_name
-            if name in target.supported_codecs:
+            if name in (_IN_MPEG_TS if target.format.name == "mpegts" else target.supported_codecs):
                 self._copied[stream.index] = new = target.add_stream_from_template(stream, opaque=True)
             elif name and stream.type == "audio":
                 codec, rate = (

@@ -82,6 +82,10 @@ def check_job(plan: Plan, source: Source, path: Path | None) -> None:
         raise PorttuiError(
             f"{source.path} is one frame, and the model takes two.", "Give it a folder or a video."
         )
+    if path and kind == "arrays" and path.suffix.lower() != ".npz":
+        raise PorttuiError(
+            f"{path} is no kind of file that is written.", "Name a .png, an .mp4 or an .npz file."
+        )
     if kind not in (None, "arrays") and plan.output is None:
         raise PorttuiError(
             f"No output of the model is a picture, so {path} cannot be written.", "Name an .npz file."

@@ -41,7 +41,9 @@ def _chosen(name: str | None) -> list[Part]:
 
 def exit_with(command: Callable[[], bool]) -> None:
     """0 when done, 1 when a check fails or the package is damaged, 2 for bad input."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a partial file is removed.
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # So that a partial file is removed.
+        if signal.getsignal(ending) is not signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
     try:
         sys.exit(0 if command() else 1)
     except (InputError, PackageError, PorttuiError, OSError) as error:

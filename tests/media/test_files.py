@@ -115,6 +115,13 @@ def test_alpha_goes_round_the_model(tmp_path, suffix):
     assert "no alpha" in convert(source, tmp_path / "out.mp4")[0]
 
 
+@pytest.mark.parametrize(("name", "codec"), [("out.ts", None), ("out.avi", "mpeg4")])
+def test_other_containers(tmp_path, name, codec):
+    source = save_video(tmp_path / "in.ts", scene(4), sound="ac3")
+    assert convert(source, tmp_path / name, codec=codec) == []
+    assert apart(pixels_of(tmp_path / name), pixels_of(source)) < 5
+
+
 def test_an_odd_size_is_written_whole(tmp_path):
     convert(save_frames(tmp_path / "in", scene(3, 33, 47)), out := tmp_path / "out.mp4")
     assert apart(pixels_of(out), scene(3, 33, 47)) < 3
@@ -206,6 +213,7 @@ def test_an_input_is_never_overwritten(tmp_path):
         refused(source, path, "is the input")
     refused(video, folder, "no empty folder")
     refused(video, tmp_path / "one.png", "holds one")
+    refused(video, tmp_path / "out.heic", "no kind of file")
 
 
 @pytest.mark.parametrize("name", ["out.mp4", "out", "out.npz"])
