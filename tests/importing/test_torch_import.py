@@ -180,10 +180,11 @@ def test_a_shape_that_depends_on_data_is_unknown_but_typed(tmp_path):
     assert describe(model.graph.outputs[0]) == "f32[?]"
 
 
-def test_a_python_branch_on_data_names_its_line(tmp_path):
-    with pytest.raises(PorttuiError, match=r"net\.py:5") as refused:
-        load_model(factory(tmp_path, "return x if x.sum() > 0 else -x"))
-    assert "torch.cond" in refused.value.hint
+def test_a_python_branch_on_data_is_a_guard_with_its_line(tmp_path):
+    model = load_model(factory(tmp_path, "return x if x.sum() > 0 else -x"))
+    [guard] = model.path.guards
+    assert guard.line.endswith("net.py:5") and guard.line in model.notes[0]
+    assert walk.takes_path(model, model.inputs) and not walk.takes_path(model, {"x": -model.inputs["x"]})
 
 
 def test_files_that_a_factory_reads_count_in_the_fingerprint(tmp_path):
