@@ -10,7 +10,9 @@ _REQUIREMENTS = "docs.modular.com/max/packages lists the GPUs and drivers that M
 _FAULT = re.compile(
     "LAUNCH_FAILED|ILLEGAL_|MISALIGNED|ERROR_ASSERT|STACK_ERROR|hipErrorIllegal|LaunchFailure"
 )
-_LIMITS = re.compile("ERROR_INVALID_VALUE|OUT_OF_RESOURCES|InvalidConfiguration|must be|beyond the limits")
+_LIMITS = re.compile(
+    "ERROR_INVALID_VALUE|OUT_OF_RESOURCES|InvalidConfiguration|(grid|block)_dim|beyond the limits"
+)
 
 
 def _loads(*names: str) -> bool:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from porttui import prims as px
 from porttui import progress
-from porttui.drivers import diagnosed
+from porttui.drivers import diagnosed, is_fault
 from porttui.errors import CHECK_FAILED, PorttuiError
 from porttui.graph.model import Arrays
 from porttui.graph.nodes import cited, op_name, used_values
@@ -114,6 +114,9 @@ class Hybrid:
         hint = (
             f"`porttui test {where}` shows more." if users else "Check the inputs, or run `porttui verify`."
         )
+        if not nodes and is_fault(str(error)):
+            message = f"A kernel faulted on the GPU: {error}"
+            return PorttuiError(message, "`porttui run` on these inputs names its node.", CHECK_FAILED)
         if not self.session.target.is_gpu or not nodes:
             return PorttuiError(f"{where} failed while running: {error}", hint, CHECK_FAILED)
         first = (users or nodes)[0]

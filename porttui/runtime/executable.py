@@ -6,7 +6,7 @@ from typing import Any
 from max.driver import Buffer
 
 from ..compat.modular import unchecked_execute
-from ..drivers import plain
+from ..drivers import is_fault, plain
 from ..errors import PorttuiError
 from ..lifetimes import freed_after
 from ..prims.buffers import device_named, max_dtype, to_buffer
@@ -93,7 +93,8 @@ class Executable:
                 if waits:
                     device_named(self.device).synchronize()
             except (ValueError, RuntimeError, MemoryError) as error:
-                raise KernelError(plain(error), call.labels) from error
+                is_late = self.device != "cpu" and not waits and is_fault(str(error))
+                raise KernelError(plain(error), () if is_late else call.labels) from error
             for slot, result in zip(call.outputs, results, strict=True):
                 values[slot.number] = result
             for number in finished:

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -58,4 +59,5 @@ class Replay:
 
     def __del__(self) -> None:
         if self._outputs is not None:
-            self._model.release_captured_graph(self._key)
+            with suppress(ValueError, RuntimeError):  # After a fault, which has been reported.
+                self._model.release_captured_graph(self._key)
