@@ -16,7 +16,10 @@ from porttui.kernel_tests.trial import Trial
 from porttui.prims.buffers import device_named, to_array, to_buffer
 from porttui.prims.in_numpy import evaluate
 from porttui.running import Hybrid, open_port
+from porttui.runtime.session import Session
 from porttui.sessions import session_for
+from porttui.targets import target_of
+from porttui.toolchain import cache_folder
 
 DEVICE = "gpu:1"
 
@@ -56,7 +59,8 @@ def compile_together(*folders):
     for hybrid in hybrids:
         hybrid.trace()
     segments = [segment.executable for hybrid in hybrids for segment in hybrid.segments]
-    session_for(DEVICE).compile_ahead([*segments, _build(*_dense_cases())])
+    # Not the projects' session, whose first compile adds everyday graphs that no test here needs.
+    Session(target_of(DEVICE), cache_folder()).compile_ahead([*segments, _build(*_dense_cases())])
 
 
 def dense_errors():

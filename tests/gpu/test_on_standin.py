@@ -35,6 +35,17 @@ TRANSFORMER = """g (int64[2,40] tokens) => (float[2,40,96] y) {
     a = Attention<q_num_heads=3, kv_num_heads=3, is_causal=1>(q, k, v)
     r = Add(a, x)  [widen] u = MatMul(r, up)  g = Gelu(u)  d = MatMul(g, down)  y = Add(d, r)
 }"""
+SPLAT = """
+import torch
+from demo_ops import softsplat
+
+class Net(torch.nn.Module):
+    def forward(self, x, flow):
+        return softsplat(x, flow, 0.5)
+
+def build():
+    return Net(), (torch.randn(1, 3, 9, 11), 3 * torch.randn(1, 2, 9, 11))
+"""
 
 
 def on_gpu(**settings):
@@ -85,11 +96,14 @@ def root(tmp_path_factory):
     (demo / "port.toml").write_text(
         (demo / "port.toml").read_text().replace('[run]\ndevice = "cpu"\n', ON_GPU)
     )
-    write_body(
-        porttui(demo, "scaffold", "softsplat", "--json", env=on_gpu()).json["path"], SOFTSPLAT.read_text()
-    )
-    edit_choices(demo, {"demo::softsplat": {"use": "mojo"}})
-    in_process("compile_together", cnn(root / "cnn", 20, 12), root / "transformer", demo)
+    (splat := root / "splat").mkdir()
+    shutil.copy(demo / "demo_ops.py", splat)
+    (splat / "net.py").write_text(SPLAT)
+    (splat / "port.toml").write_text(f'[model]\npath = "net.py:build"\nimports = ["demo_ops"]\n{ON_GPU}')
+    made = porttui(splat, "scaffold", "softsplat", "--json", env=on_gpu()).json
+    write_body(made["path"], SOFTSPLAT.read_text())
+    edit_choices(splat, {"demo::softsplat": {"use": "mojo"}})
+    in_process("compile_together", cnn(root / "cnn", 20, 12), root / "transformer", demo, splat)
     return root
 
 
@@ -141,28 +155,26 @@ def test_too_little_memory_names_a_node(root, tmp_path):
     assert error["message"].startswith("MatMul (node wide") and "too little memory" in error["message"]
 
 
-def test_the_demo_runs_as_a_hybrid_and_with_a_kernel_is_exported(root, tmp_path):
-    demo, env = root / "demo", on_gpu()
-    edit_choices(demo, {"demo::softsplat": {"use": "torch"}})
-    ran = porttui(demo, "run", "--json", env=env).json
+def test_the_demo_runs_as_a_hybrid(root):
+    ran = porttui(root / "demo", "run", "--json", env=on_gpu()).json
     assert ran["match"] and ran["nodes"]["fallback"] == 2
     assert "PyTorch sees no GPU, so the reference and the fallback run on the CPU." in ran["notices"]
 
-    edit_choices(demo, {"demo::softsplat": {"use": "mojo"}})
-    [kernel] = porttui(demo, "test", "softsplat", "--json", env=env).json["kernels"]
-    assert (kernel["check"], kernel["gpu"]) == ("pass", "passed on the GPU") and kernel["times"]["kernel"] > 0
 
-    env = on_gpu(pool=1)
-    assert porttui(demo, "export", tmp_path / "out", "--name", "warpnet", "--json", env=env).json["ok"]
-    for switch in ("1", "0"):
-        log = tmp_path / f"log{switch}"
-        command = [sys.executable, "-m", "warpnet.selftest", "--json"]
-        settings = {"STANDIN_LOG": str(log), "PORTTUI_GPU_GRAPHS": switch}
-        done = subprocess.run(
-            command, cwd=tmp_path / "out", env=env | settings, capture_output=True, check=True
-        )
-        assert json.loads(done.stdout)["match"]
-        assert ({"graph": "replay"} in logged(log)) == (switch == "1")
+def test_the_readmes_kernel_is_tested_exported_and_replayed(root, tmp_path):
+    tested = porttui(root / "splat", "test", "--json", env=on_gpu())
+    [kernel] = tested.json["kernels"]
+    assert (kernel["check"], kernel["gpu"]) == ("pass", "passed on the GPU")
+    assert kernel["times"]["kernel"] > 0 and "compiling" not in tested.stderr
+
+    env = on_gpu(pool=1, log=tmp_path / "on")
+    assert porttui(root / "splat", "export", tmp_path / "out", "--name", "splat", "--json", env=env).json[
+        "ok"
+    ]
+    assert {"graph": "replay"} in logged(tmp_path / "on")
+    env |= {"STANDIN_LOG": str(tmp_path / "off"), "PORTTUI_GPU_GRAPHS": "0"}
+    subprocess.run([sys.executable, "-m", "splat.selftest"], cwd=tmp_path / "out", env=env, check=True)
+    assert {"graph": "replay"} not in logged(tmp_path / "off")
 
 
 def test_planted_faults_in_a_tiled_kernel_are_caught(tmp_path):

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from helpers import porttui
 from onnx_models import save_onnx
 from standin.environment import HERE, environment
@@ -72,7 +71,6 @@ def build():
 """
 
 
-@pytest.mark.slow
 def test_a_model_written_for_cuda_is_imported(tmp_path):
     (tmp_path / "net.py").write_text(FOR_CUDA)
     (tmp_path / "port.toml").write_text('[model]\npath = "net.py:build"\n[run]\ndevice = "gpu"\n')
