@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from porttui import prims as px
 from porttui import progress
@@ -23,8 +23,13 @@ class _SharedSession(Session):
     def compile(self, programs: dict[str, Program]) -> None:
         is_quick = any(isinstance(size, str) for p in programs.values() for t in p.inputs for size in t.shape)
         if is_quick and (everyday := self.missing({self.name_of(p): p for p in self._everyday_programs()})):
-            progress.step("waiting for another porttui to compile")
-            with FileLock(self.store.folder / "first-compile.lock"):
+            lock = FileLock(self.store.folder / "first-compile.lock")
+            try:
+                held = lock.acquire(blocking=False)
+            except Timeout:
+                progress.step("waiting for another porttui to compile")
+                held = lock.acquire()
+            with held:
                 super().compile(self.missing(programs | everyday))
         else:
             super().compile(programs)

@@ -40,6 +40,7 @@ def title(view: View, width: int) -> Text:
         line((f"{g} {word} {report.nodes[place]:,}", style)) for place, (g, word, style) in PLACES.items()
     ]
     extras = [text(plural(report.segments, "segment"), "faint")] if width >= 100 else []
+    extras += [text(plural(len(report.guards), "guard"), "faint")] if report.guards and width >= 110 else []
     extras.append(text("torch-free", "title") if report.torch_free else text("needs torch", "faint"))
     return _spread(line(name, (f"  {report.device}", "faint")), Text("   ").join(counts + extras), width)
 

@@ -131,6 +131,15 @@ def test_a_read_of_a_constant_is_no_guard(tmp_path):
     assert [(op_name(node), origin(node).line) for node in model.nodes] == [("Mul", FIRST_LINE + 2)]
 
 
+def test_a_norm_that_is_left_in_training_mode(tmp_path):
+    body = "assert x.max() < 100\nreturn self.norm.train()(x)"
+    ported, original = twins(
+        tmp_path, body, setup="self.norm = torch.nn.BatchNorm1d(8)", inputs="torch.randn(6, 8)"
+    )
+    for seed in range(2):
+        assert_alike(ported, original, draw(seed, 6, 8))
+
+
 def test_a_new_path_on_every_call_meets_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "MAX_PATHS", 2)
     ported, _ = twins(tmp_path, "y = -x\nreturn y * round(x.sum().item(), 3)")

@@ -88,6 +88,10 @@ def _op(view: View, row: Row, op: OpRow) -> Iterator[RenderableType]:
         )
         at = node.line
         yield from listing(view.folder / node.file, at - 3, at + 3, view.is_dark, {at: ""}, view.width)
+        report, near = view.snapshot.report, {f"{node.file}:{n}" for n in range(at - 3, at + 4)}
+        found = [("Guard", x) for x in report.guards] + [("State", x) for x in report.state]
+        for kind, item in [(kind, item) for kind, item in found if item.source in near][:4]:
+            yield text(f"{kind} at line {item.source.rpartition(':')[2]}: {item.text}", "warn")
 
 
 def _facts(view: View, node: Node) -> Iterator[list[str | Text]]:

@@ -27,6 +27,10 @@ def command(inputs: str | None, outputs: str | None, png: str | None, **flags: b
 
 def _show(result: Run) -> None:
     say(f"{counts(result.nodes)}; {plural(result.segments, 'MAX segment')} ({result.build} build).")
+    if result.paths > 1:
+        say(
+            f"The calls took {result.paths} paths through the model's Python; those counts are the example's."
+        )
     for op in result.fallback:
         say(f"  {op.op} is on the fallback: {op.reason}", "red" if result.require_max else "")
     # Green is for what ran on MAX, where a fault would have shown.

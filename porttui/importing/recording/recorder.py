@@ -240,8 +240,9 @@ def _geometry(tensor: torch.Tensor) -> object:
 
 
 def _written(op: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
-    if not schema_of(op).is_mutable:
-        return []
     formals = schema_of(op).arguments
     given = dict(zip((formal.name for formal in formals), args, strict=False)) | kwargs
-    return tensors_among([given.get(a.name) for a in formals if a.alias_info and a.alias_info.is_write])
+    names = [formal.name for formal in formals if formal.alias_info and formal.alias_info.is_write]
+    if given.get("training") or given.get("use_input_stats"):  # A norm's schema does not say so.
+        names += ["running_mean", "running_var"]
+    return tensors_among([given.get(name) for name in names])
