@@ -207,7 +207,7 @@ def speed(work):
     whole, started = clocks() - started, clocks()
     with av.open(work / "torch.mp4", "w") as container:
         stream = container.add_stream(
-            "libx264", 30, {"preset": "veryfast", "crf": "17"}, height=1440, width=2560
+            "libx264", 30, {"preset": "superfast", "crf": "18"}, height=1440, width=2560
         )
         stream.thread_type = "AUTO"
         for pixels in in_pytorch("up", source):

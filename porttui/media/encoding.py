@@ -21,7 +21,8 @@ from .sound import Sound
 _CODECS = {".webm": ["libvpx-vp9"], ".mov": ["libx264", "prores_ks"], ".mkv": ["libx264", "ffv1"]}
 _CODECS |= {".mp4": ["libx264", "libx265"], ".m4v": ["libx264"], ".ts": ["libx264"]}
 _OPTIONS = {
-    "libx264": {"crf": "17", "preset": "veryfast"},
+    # On a CPU the encoder takes its time from the model. The next slower preset takes 60% more.
+    "libx264": {"crf": "18", "preset": "superfast"},
     "libx265": {"crf": "18", "preset": "veryfast", "x265-params": "log-level=error"},
     "libvpx-vp9": {"crf": "22", "b": "0", "cpu-used": "4"},
 }

@@ -116,7 +116,7 @@ def run() -> bool:
         "--codec", help="the video encoder, such as libx265 or ffv1 (default: by OUT's suffix)"
     )
     parser.add_argument(
-        "--crf", type=_at_least(0), help="its quality; lower is better (default: 17 for H.264)"
+        "--crf", type=_at_least(0), help="its quality; lower is better (default: 18 for H.264)"
     )
     arguments = parser.parse_args()
     source, path, part = arguments.inputs, arguments.outputs, part_named(arguments.part)
