@@ -29,6 +29,8 @@ def folding_source(port: Port, translator: Translator, package: str) -> tuple[st
             refusal = f"its constants are folded from weights by {left[0]}, which numpy does not compute"
         else:
             source = model_source(folding, translator.continued(folding), package, _SUMMARY)
+    if line := port.model.path.weight_read_at:
+        refusal = f"its Python reads a weight's value at {line.rpartition('/')[2]}"
     tensors = {
         name: (value.const_value.dtype.numpy().name, value.const_value.shape.numpy())
         for value, name in translator.weights.items()

@@ -38,6 +38,8 @@ class CallPath:
     # Whether it was imported by running, and not by torch.export.
     is_recorded: bool = False
     guards: list[Guard] = field(default_factory=list)
+    # Where Python took a value from the weights, which the graph then holds as a constant.
+    weight_read_at: str = ""
     # The arguments that are no inputs, as Python writes them; and those that are inputs although numbers.
     fixed: dict[str, str] = field(default_factory=dict)
     numbers: list[str] = field(default_factory=list)

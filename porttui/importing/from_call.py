@@ -127,6 +127,7 @@ def from_recording(
         method=program.subject.method,
         is_recorded=True,
         guards=guards,
+        weight_read_at=tape.weight_read_at,
         fixed=_fixed(program),
         numbers=sorted(calling.numbers),
         places=dict.fromkeys(calling.state.places, ""),

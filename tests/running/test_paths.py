@@ -127,8 +127,13 @@ def test_rows_that_python_does_not_count_need_no_guard(tmp_path):
 def test_a_read_of_a_constant_is_no_guard(tmp_path):
     body = "scale = torch.ones_like(x).cumsum(0)\nassert scale.min() > 0\nreturn x * scale.tolist()[1][0]"
     model = load_model(program(tmp_path, body))
-    assert model.path.is_recorded and not model.path.guards
+    assert model.path.is_recorded and not model.path.guards and not model.path.weight_read_at
     assert [(op_name(node), origin(node).line) for node in model.nodes] == [("Mul", FIRST_LINE + 2)]
+
+
+def test_a_read_of_a_weight_is_noted_for_an_export_that_takes_other_weights(tmp_path):
+    model = load_model(program(tmp_path, "y = self.fc(x)\nreturn y if self.fc.bias.sum() > 0 else -y"))
+    assert not model.path.guards and model.path.weight_read_at.endswith(f"net.py:{FIRST_LINE + 1}")
 
 
 def test_a_norm_that_is_left_in_training_mode(tmp_path):

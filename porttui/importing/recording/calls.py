@@ -12,7 +12,6 @@ from torch.fx import traceback as fx_traceback
 
 from porttui.compat.pytorch import real_tensors, schema_of, unoptimised_scripts, whole_ops
 from porttui.errors import PorttuiError
-from porttui.importing.recording.frames import Frames
 from porttui.importing.recording.numbers import Number
 from porttui.importing.recording.opaque import Whole, can_be_whole, names_of, short_name
 from porttui.importing.recording.probing import Traceable
@@ -74,7 +73,7 @@ def _settled(
 class _Attempt:
     def __init__(self, project: Project, program: FlatModule, whole: set[CodeType]) -> None:
         self._program, self._whole, self._asked = program, whole, project.opaque
-        self.recorder = Recorder(Frames(program.net), self._call_op_whole)
+        self.recorder = Recorder(program.net, self._call_op_whole)
         self.unfit, self._matched = set[CodeType](), set[str]()
         self._names: dict[CodeType, str | None] = {}
         self._running: tuple[FrameType, Whole] | None = None
@@ -181,7 +180,9 @@ class _Attempt:
             if is_fed and not outputs:
                 self.unfit.add(call.source)
                 recorder.escapes.append(recorder.frames.functions())
-            elif is_fed:
+            elif not is_fed:
+                recorder.note_constant(given)
+            else:
                 op, args = call.define(result)
                 # The results that are inputs too were written to, or are handed through.
                 copies = [y.clone() if any(y is x for x in given) else y for y in outputs]

@@ -48,10 +48,10 @@ def tensors_among(values: Any) -> list[torch.Tensor]:
 class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, frames: Frames, call_whole: Callable[..., Any]) -> None:
+    def __init__(self, net: torch.nn.Module, call_whole: Callable[..., Any]) -> None:
         """`call_whole` records an op that cannot be traced."""
         super().__init__()  # type: ignore[no-untyped-call]
-        self.tape, self.frames, self._call_whole = Tape(), frames, call_whole
+        self.tape, self.frames, self._call_whole = Tape(), Frames(net), call_whole
         # For each place where the inputs' values left PyTorch, the functions round it.
         self.escapes: list[list[CodeType]] = []
         # While above zero, nothing is recorded.
@@ -60,6 +60,7 @@ class Recorder(TorchDispatchMode):
         self._refs = WeakIdKeyDictionary()
         # By memory, which views share.
         self._fed, self._blanks, self._lent = (WeakIdKeyDictionary() for _ in range(3))
+        self._weighted = WeakIdKeyDictionary({_memory(x): True for x in (*net.parameters(), *net.buffers())})
         self._first_seen, self._last_seen = WeakIdKeyDictionary(), WeakIdKeyDictionary()
 
     @property
@@ -132,13 +133,24 @@ class Recorder(TorchDispatchMode):
         """For a tensor whose values Python is about to read; None if they are the same on every call."""
         self.use(tensor)
         self.read_size(tensor)
-        return self.ref_of(tensor) if self.is_fed(tensor) else None
+        if self.is_fed(tensor):
+            return self.ref_of(tensor)
+        if not self.pauses:
+            self.note_constant([tensor])
+        return None
+
+    def note_constant(self, tensors: list[torch.Tensor]) -> None:
+        """What comes of their values is fixed in the graph, whatever checkpoint is loaded later."""
+        if any(_memory(tensor) in self._weighted for tensor in tensors):
+            self.tape.weight_read_at = self.tape.weight_read_at or self.frames.origin()["line"] or "?"
 
     def lend(self, tensor: torch.Tensor, may_be_filled: bool) -> None:
         """Its memory goes to code outside PyTorch."""
         if self.is_fed(tensor):
             self.escapes.append(self.frames.functions())
-        elif may_be_filled:
+        else:
+            self.note_constant([tensor])
+        if may_be_filled and not self.is_fed(tensor):
             self._lent[_memory(tensor)] = True
         if (blank := self._blanks.get(_memory(tensor))) is not None:
             self._blanks[_memory(tensor)] = blank._replace(made_in=self.frames.functions())
@@ -171,6 +183,7 @@ class Recorder(TorchDispatchMode):
             if found is None and not is_fed and tensors and op not in REWRITES:
                 for tensor in tensors:
                     self.use(tensor)
+                self.note_constant(tensors)
                 return op(*args, **kwargs)
         with self:
             result = REWRITES[op](*args, **kwargs) if op in REWRITES else op.decompose(*args, **kwargs)
@@ -218,6 +231,8 @@ class Recorder(TorchDispatchMode):
                 self.bind(y, ref, passes_values or bool(ref.sized_by))
                 if (is_blank or name == "clone") and y.layout == torch.strided:
                     self._note_blank(ref, y, "empty" in name)
+        if any(_memory(x) in self._weighted for x in read):
+            self._weighted.update({_memory(y): True for y in tensors_among(results)})
         self.tape.steps.append(step)
         return result
 

@@ -67,6 +67,9 @@ class Tape:
     steps: list[Step] = field(default_factory=list)
     outputs: dict[str, Ref] = field(default_factory=dict)
 
+    # The first line at which Python took a value from the weights.
+    weight_read_at: str = ""
+
     def _checks(self, all_sizes: bool) -> list[tuple[Guard, str]]:
         found = []
         for step in self.steps:
