@@ -40,11 +40,11 @@ def run(
         if png:
             progress.notice("--png is for one call. Name a folder as --outputs for a clip's frames.")
         return run_clip(project, *paths, require_max, optimised)
-    example = load_model(project)
-    given = load_inputs(project, example, Path(inputs), any_shape=True) if inputs else None
     if outputs:
         sources = [project.model, project.file, *sample_files(project.samples)]
         _check_destination(Path(outputs), [*sources, Path(inputs)] if inputs else sources)
+    example = load_model(project)
+    given = load_inputs(project, example, Path(inputs), any_shape=True) if inputs else None
     is_same_size = given and all(given[name].shape == x.shape for name, x in example.inputs.items())
     port = open_tested_port(folder, None if is_same_size else given)  # `checked_calls` finds their path.
     hybrid = Hybrid(port, "optimised" if optimised else "quick")
