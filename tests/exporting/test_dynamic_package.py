@@ -251,9 +251,10 @@ def test_the_hybrid_stands_in_for_the_module_at_any_size(unfinished, net):
     assert session_for().compiled == compiled
 
 
-def test_the_module_refuses_what_it_would_get_wrong(unfinished):
+def test_the_module_refuses_only_what_the_original_does(unfinished, net):
     image = torch.zeros(1, 3, 9, 9, requires_grad=True)
-    for arguments, cause in (((image, 3.0), "gain=2.0"), ((image.double(),), "float64"), ((), "No tensor")):
+    torch.testing.assert_close(unfinished(image, 3.0), net(image, 3.0))
+    for arguments, cause in (((image.double(),), "double"), ((), "missing 1 required")):
         with pytest.raises(api.PorttuiError, match=cause):
             unfinished(*arguments)
     with pytest.raises(api.PorttuiError, match="no gradient"):
