@@ -90,12 +90,8 @@ def from_trace(
     first = calls[0]
     names = [*first.results, *(f"{name}.after" for name in first.written)]
     model = Model(found.graph, kind, "", first.inputs, False, names, written=first.written)
-    model.path = CallPath(path_key(program), program.subject.method, fixed=_fixed(program))
+    model.path = CallPath(path_key(program), program.subject.method, fixed=program.fixed_texts())
     return _checked(project, program, model, found, calls)
-
-
-def _fixed(program: FlatModule) -> dict[str, str]:
-    return {name: repr(value)[:200] for name, value in program.fixed.items()} | dict(program.altered)
 
 
 def from_recording(
@@ -128,7 +124,7 @@ def from_recording(
         is_recorded=True,
         guards=guards,
         weight_read_at=tape.weight_read_at,
-        fixed=_fixed(program),
+        fixed=program.fixed_texts(),
         numbers=sorted(calling.numbers),
         places=dict.fromkeys(calling.state.places, ""),
         state=program.state_inputs,

@@ -100,7 +100,7 @@ def _about_the_path(path: CallPath) -> Iterator[str]:
 def _with_state(project: Project, kind: str, program: FlatModule, arguments: Arrays) -> Model:
     program = program.on(list((program.examples | {n: to_torch(x) for n, x in arguments.items()}).values()))
     for warm_up in range(_MOST_WARM_UP + 1):
-        inputs = {name: to_numpy(tensor).copy() for name, tensor in program.examples.items()}
+        inputs = program.example_arrays()
         first = proving.call(project, program, inputs)
         if warm_up == _MOST_WARM_UP or (following := program.advanced()).forms == program.forms:
             break

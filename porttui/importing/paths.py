@@ -18,7 +18,6 @@ from porttui.reference.custom_ops import dependencies
 from porttui.reference.devices import cuda_on_cpu
 from porttui.reference.flat import FlatModule
 from porttui.reference.namespaces import users_code
-from porttui.reference.tensors import to_numpy
 
 
 def traced_path(project: Project, main: Model, program: FlatModule) -> Model | None:
@@ -41,7 +40,7 @@ class _Untraceable(OSError):
 
 def _path(project: Project, main: Model, program: FlatModule, recording: Recording | None, key: str) -> Model:
     def importer(kind: str) -> tuple[Model, list[Path]]:
-        inputs = {name: to_numpy(tensor).copy() for name, tensor in program.examples.items()}
+        inputs = program.example_arrays()
         with (
             torch.no_grad(),
             warnings.catch_warnings(action="ignore"),

@@ -6,7 +6,6 @@ from porttui import progress
 from porttui.checking.pictures import save_pictures, thumbnails
 from porttui.errors import PorttuiError
 from porttui.files import write_sealed
-from porttui.graph.nodes import op_name
 from porttui.importing import load_model
 from porttui.importing.inputs import load_inputs, samples
 from porttui.planning.checks import current_checks, record
@@ -17,9 +16,9 @@ from porttui.project import load_project
 from porttui.project.snapshot import PICTURES_FILE
 from porttui.project.sources import sample_files
 from porttui.records import as_json
-from porttui.records.checks import Fallback, Run
+from porttui.records.checks import Run
 from porttui.running import Hybrid
-from porttui.running.checked import checked_calls, open_tested_port
+from porttui.running.checked import checked_calls, fallback_of, open_tested_port
 from porttui.running.dynamic import compile_for_all_sizes
 from porttui.standalone.outputs import save_outputs
 from porttui.verifying.clips import is_clip_run, run_clip
@@ -55,13 +54,13 @@ def run(
     if outputs:
         save_outputs(Path(outputs), arrays)
 
-    left = {op_name(node): p.reason for each in ports for node, p in each.plan.items() if not p.on_max}
+    left = fallback_of(ports)
     result = Run(
         ok=verdict["match"] and not (require_max and left),
         **verdict,
         nodes=port.counts(),
         segments=len(hybrid.segments),
-        fallback=[Fallback(op, reason) for op, reason in left.items()],
+        fallback=left,
         require_max=require_max,
         compiled=hybrid.session.compiled,
         compile_seconds=round(hybrid.session.compile_seconds, 1),

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.export.passes import move_to_device_pass
 
+from porttui.graph.model import Arrays
 from porttui.reference.state import State
 from porttui.reference.structure import (
     Attribute,
@@ -23,6 +24,7 @@ from porttui.reference.structure import (
     rebuilt,
 )
 from porttui.reference.subject import Arguments, Signature, Subject
+from porttui.reference.tensors import to_numpy
 
 # The arguments by name, and then the state by place.
 Values = dict[str, Any]
@@ -128,6 +130,14 @@ class FlatModule(torch.nn.Module):
     @property
     def exported(self) -> torch.export.ExportedProgram | None:
         return self.subject.exported
+
+    def example_arrays(self) -> Arrays:
+        """Copies, since a later call may write to the state's tensors."""
+        return {name: to_numpy(tensor).copy() for name, tensor in self.examples.items()}
+
+    def fixed_texts(self) -> dict[str, str]:
+        """The arguments that are no inputs, and the altered attributes, as Python writes them."""
+        return {name: repr(value)[:200] for name, value in self.fixed.items()} | dict(self.altered)
 
     def on(self, tensors: Sequence[torch.Tensor]) -> "FlatModule":
         """The call with those arguments, from the module's present state."""

@@ -1,6 +1,7 @@
 """Run the hybrid and compare it with the reference: the step behind every green mark and every time."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,10 +10,11 @@ from porttui import progress
 from porttui.checking.compare import Comparison, worst_of
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays
-from porttui.graph.nodes import draws_freely
+from porttui.graph.nodes import draws_freely, op_name
 from porttui.importing.for_inputs import stands_for
 from porttui.importing.generating import further_samples, is_telling
 from porttui.planning.port import Port, open_port
+from porttui.records.checks import Fallback
 from porttui.running.hybrid import Hybrid
 from porttui.text import plural
 
@@ -29,6 +31,12 @@ def open_tested_port(folder: Path, inputs: Arrays | None = None) -> Port:
         if test_pending(port.project, port.model):
             return open_port(folder, inputs)
     return port if inputs is None else open_port(folder, inputs)
+
+
+def fallback_of(ports: Iterable[Port]) -> list[Fallback]:
+    """Each op that is not on MAX in any of a model's paths."""
+    reasons = {op_name(node): p.reason for port in ports for node, p in port.plan.items() if not p.on_max}
+    return [Fallback(op, reason) for op, reason in reasons.items()]
 
 
 class ReferenceCall(NamedTuple):

@@ -46,10 +46,6 @@ class CheckedCall(PortsCall):
         return {name: each for name, each in zip(self.actual, found, strict=True) if name != GUARDS}
 
 
-def _arrays(program: FlatModule) -> Arrays:
-    return {name: to_numpy(x).copy() for name, x in program.examples.items()}
-
-
 class SideBySide:
     """The port and the original, each with a state of its own."""
 
@@ -74,7 +70,8 @@ class SideBySide:
         project, reference, model = self._project, self._reference, ours.model
         reference.state.add(model.path.places)
         reference.numbers |= set(model.path.numbers)
-        given = _arrays(program := FlatModule(reference, call))
+        program = FlatModule(reference, call)
+        given = program.example_arrays()
         if given.keys() != model.inputs.keys():
             message = (
                 f"The port and {project.model.name} have taken other paths, and their states differ in form."
@@ -88,7 +85,7 @@ class SideBySide:
     def first_outputs(self, sample: Arrays, model: Model) -> Arrays:
         """Of the original, which is left as it was."""
         program = FlatModule(self._reference, self.arguments(sample))
-        return model.shown(outcome_of(self._project, model, program, _arrays(program))[1])
+        return model.shown(outcome_of(self._project, model, program, program.example_arrays())[1])
 
     def calls(self, samples: list[Arrays], further: bool) -> tuple[list[CheckedCall], int]:
         """Also, how many of them are the user's own. With `further`, seeded ones follow those."""

@@ -215,8 +215,8 @@ class Paths:
                 return model, met, None
 
     def _at_declared_sizes(self, program: FlatModule) -> Model | None:
-        main, fixed = self._main, {name: repr(value)[:200] for name, value in program.fixed.items()}
-        if not self._project.dynamic or program.altered or fixed != main.path.fixed:
+        main = self._main
+        if not self._project.dynamic or program.fixed_texts() != main.path.fixed:
             return None
         inputs = {name: to_numpy(x) for name, x in program.examples.items()}
         if {n: x.dtype for n, x in inputs.items()} != {n: x.dtype for n, x in main.inputs.items()}:

@@ -16,7 +16,7 @@ from porttui import progress
 from porttui.checking.compare import Comparison, worst_of
 from porttui.errors import PorttuiError
 from porttui.graph.model import Arrays, Model
-from porttui.graph.nodes import op_name, operands
+from porttui.graph.nodes import operands
 from porttui.importing import load_model
 from porttui.media import sinks, streaming
 from porttui.media.feeding import Feeder, Result
@@ -33,9 +33,9 @@ from porttui.planning.results import note_inputs, save_result
 from porttui.prims.tensor import Shape, placeholder
 from porttui.project import Project
 from porttui.records import as_json
-from porttui.records.checks import Clip, Fallback, Run
+from porttui.records.checks import Clip, Run
 from porttui.running import Hybrid
-from porttui.running.checked import open_tested_port
+from porttui.running.checked import fallback_of, open_tested_port
 from porttui.tracing import weight
 
 # In dB, for frames that are the same to the last bit.
@@ -231,8 +231,7 @@ def run_clip(
                 pace = f", {twins.frame / spent:.3g} a second, {left // 60}:{left % 60:02} left"
                 progress.step("comparing frames" + pace * (twins.frame > 1), twins.frame, total)
     port, psnr = hybrid.port, [found for found, _ in distances]
-    placements = (item for each in twins.hybrids for item in each.port.plan.items())
-    fallback = {op_name(node): placement.reason for node, placement in placements if not placement.on_max}
+    fallback = fallback_of(each.port for each in twins.hybrids)
     result = Run(
         ok=twins.first_wrong is None and not (require_max and fallback),
         match=twins.first_wrong is None,
@@ -246,7 +245,7 @@ def run_clip(
         tolerance=project.tolerance,
         nodes=port.counts(),
         segments=len(hybrid.segments),
-        fallback=[Fallback(op, reason) for op, reason in fallback.items()],
+        fallback=fallback,
         require_max=require_max,
         compiled=hybrid.session.compiled,
         compile_seconds=round(hybrid.session.compile_seconds, 1),

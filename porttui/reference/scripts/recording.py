@@ -20,10 +20,10 @@ from porttui.reference.scripts.intercepting import Call, Interceptor
 from porttui.reference.scripts.running import Stop, run_script, silenced
 from porttui.reference.scripts.snapshots import Traits, content, copied, traits
 from porttui.reference.stand_ins import swapping_in
+from porttui.reference.subject import Arguments
 from porttui.reference.watching import watching_for_missing
 from porttui.text import did_you_mean, plural
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _TRAITS_FILE = "module.json"
 
 
